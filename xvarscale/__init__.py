@@ -1,0 +1,1 @@
+"""Correct the spread of probabilistic forecasts."""

@@ -1,0 +1,48 @@
+"""What every layer calls a forecast, and a forecast paired with its observations."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import xarray as xr
+
+UNNAMED = "forecast"  # the name given to a DataArray that has none
+
+
+@dataclass(frozen=True, eq=False)
+class Forecast:
+    """One forecast variable, as members or as a mean with a spread.
+
+    Its arrays are backed by NumPy or Dask, never by an unread file.
+    """
+
+    name: str
+    values: xr.DataArray  # the members, or the mean
+    realization: str | None = None  # the member dim; None for moments
+    spread: xr.DataArray | None = None  # in the mean's units, on its dims or some of them
+    spread_is_variance: bool = False
+
+    @property
+    def case_dims(self) -> tuple[str, ...]:
+        """Every dim but the member dim, in the order of ``values``."""
+        return tuple(str(dim) for dim in self.values.dims if dim != self.realization)
+
+    @property
+    def ensemble_size(self) -> int | None:
+        """The length of the member dim."""
+        return None if self.realization is None else self.values.sizes[self.realization]
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    """A forecast and its observations, which from here on match by position."""
+
+    forecast: Forecast
+    observed: xr.Variable  # over the case dims, in the forecast's units; NaN where there is none
+    sample: tuple[str, ...]
+    feature: tuple[str, ...]  # with `sample`, every case dim; both in the forecast's order
+    cells: xr.Coordinates  # labels of the feature cells, with scalars such as a level
+    start: xr.Variable | None = None  # when each forecast was issued
+    valid_time: xr.Variable | None = None  # when it verifies
+    has_observation: xr.Variable | None = None  # by time label alone; None if all have one
+    units_converted: bool = False
