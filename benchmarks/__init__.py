@@ -1,0 +1,1 @@
+"""Timings and skill scores. Run each as ``python -m benchmarks.NAME``."""

@@ -1,0 +1,1 @@
+"""Numba loops over plain arrays. Each is serial and releases the GIL."""
