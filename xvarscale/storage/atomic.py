@@ -1,0 +1,63 @@
+"""Writing a file so that a crash, a kill or a full disk leaves the previous one whole."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+@contextmanager
+def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of ``path`` if the block succeeds.
+
+    The yielded path does not exist yet, and has the same suffix. A symbolic link is followed and
+    stays a link. A file that is replaced passes on its permissions; a new one gets the umask's.
+
+    Raises
+    ------
+    OSError
+        If the folder is missing, or ``path`` is read-only or is not a regular file.
+    """
+    target = Path(path).expanduser().resolve()
+    _check_replaceable(target)
+    # A private folder hides the unfinished file, while leaving its mode to the umask.
+    with tempfile.TemporaryDirectory(".tmp", ".xvarscale-", target.parent) as folder:
+        draft = Path(folder) / f"draft{Path(path).suffix}"
+        yield draft
+        _flush(draft, os.O_RDWR if draft.is_file() else os.O_RDONLY)
+        if target.exists():
+            _copy_permissions(target, draft)
+        draft.replace(target)
+    with suppress(OSError):  # Windows and some network file systems cannot flush a folder
+        _flush(target.parent, os.O_RDONLY)
+
+
+def _check_replaceable(target: Path) -> None:
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {str(target)!r}: create its folder first.")
+    if target.exists() and not target.is_file():
+        raise FileExistsError(f"{str(target)!r} exists and is not a file. Choose another name.")
+    # A rename needs no right to the old file, but making it read-only was meant to protect it.
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(f"{str(target)!r} is read-only. Allow writing, or use another name.")
+
+
+def _copy_permissions(source: Path, destination: Path) -> None:
+    if hasattr(os, "chown"):
+        status = source.stat()
+        for owner in ((-1, status.st_gid), (status.st_uid, -1)):
+            with suppress(OSError):  # only root may give a file away
+                os.chown(destination, *owner)
+    shutil.copymode(source, destination)
+
+
+def _flush(path: Path, flags: int) -> None:
+    descriptor = os.open(path, flags)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

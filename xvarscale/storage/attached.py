@@ -1,0 +1,121 @@
+"""Models in the attributes of a user's own netCDF file or zarr store."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import warnings
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from xvarscale.forecast import UNNAMED
+from xvarscale.storage import attributes
+from xvarscale.storage.atomic import replacing
+from xvarscale.storage.errors import Refusal
+from xvarscale.storage.schema import Record
+
+_XARRAY_UNNAMED = "__xarray_dataarray_variable__"  # what `DataArray.to_netcdf` calls one
+_Tags = dict[str, dict[str, Any]]  # model attributes, by the variable that gets them
+
+
+def attach_to(records: Mapping[str, Record], path: str | os.PathLike[str]) -> None:
+    """Put each model in the attributes of its variable in an existing file or zarr store.
+
+    A model attached to that variable earlier is replaced. A netCDF file is changed in a copy, which
+    then takes its place.
+    """
+    path = Path(path).expanduser()
+    tags = {
+        record.settings.get("mean") or name: attributes.to_attributes(name, record)
+        for name, record in records.items()
+    }
+    if path.is_dir():
+        _tag_zarr(tags, path)
+    else:
+        _tag_netcdf(tags, path)
+
+
+def read_attached(variables: Mapping[Any, xr.Variable]) -> dict[str, Record]:
+    """The models on a file's variables, by the name each was fitted under."""
+    records: dict[str, Record] = {}
+    checksums: dict[str, str] = {}
+    for variable in variables.values():
+        if (found := attributes.parse(variable.attrs)) is None:
+            continue
+        name, records[name] = found
+        # Arithmetic copies attributes, so one model may well sit on several variables.
+        checksum = variable.attrs[attributes.CHECKSUM]
+        if checksums.setdefault(name, checksum) != checksum:
+            raise Refusal(
+                f"its variables carry different models of {name!r}. Open it with xarray and take "
+                "the one you want with `ds[variable].varscale.model`."
+            )
+    if not records:
+        raise Refusal(
+            "it is not a model file and has no model attached. Write one with `model.save` or "
+            "`model.attach_to`."
+        )
+    return records
+
+
+def import_zarr() -> Any:
+    """The zarr package, or an error that names its extra."""
+    try:
+        import zarr
+    except ImportError as error:
+        raise ImportError("A zarr store needs an extra: pip install 'xvarscale[zarr]'") from error
+    return zarr
+
+
+def _tag_netcdf(tags: _Tags, path: Path) -> None:
+    import netCDF4
+    from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK  # the library is not thread-safe
+
+    with replacing(path) as draft:
+        with NETCDF4_PYTHON_LOCK:
+            try:
+                with netCDF4.Dataset(path.resolve()) as file:
+                    tags = _placed(tags, list(file.variables), path)
+            except (FileNotFoundError, PermissionError):
+                raise
+            except OSError as error:
+                raise ValueError(
+                    f"Cannot attach a model to {str(path)!r}, which is not a readable netCDF "
+                    "file. Convert it to netCDF, or write the model with `save`."
+                ) from error
+        shutil.copyfile(path, draft)
+        with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(draft, "a") as file:
+            for name, tag in tags.items():
+                variable = file.variables[name]
+                for stale in filter(attributes.is_model_attribute, variable.ncattrs()):
+                    variable.delncattr(stale)
+                variable.setncatts(tag)  # at once: classic formats move all data on each change
+
+
+def _tag_zarr(tags: _Tags, path: Path) -> None:
+    zarr = import_zarr()
+    consolidated = zarr.open_group(path, mode="r").metadata.consolidated_metadata is not None
+    group = zarr.open_group(path, mode="r+", use_consolidated=False)
+    for name, tag in _placed(tags, list(group.array_keys()), path).items():
+        attrs = group[name].attrs
+        kept = {key: attrs[key] for key in attrs if not attributes.is_model_attribute(key)}
+        plain = {key: v if isinstance(v, str) else v.tolist() for key, v in tag.items()}
+        attrs.put(kept | plain)
+    if consolidated:
+        with warnings.catch_warnings():  # the store's owner has already made this choice
+            warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+            zarr.consolidate_metadata(path)
+
+
+def _placed(tags: _Tags, present: Collection[str], path: Path) -> _Tags:
+    if UNNAMED not in present and _XARRAY_UNNAMED in present:
+        tags = {_XARRAY_UNNAMED if name == UNNAMED else name: tag for name, tag in tags.items()}
+    if missing := [name for name in tags if name not in present]:
+        raise KeyError(
+            f"{str(path)!r} has no variable {missing}; it has {sorted(present)}. Attach one "
+            "variable's model with `model[name].attach_to`, or fit under the file's names."
+        )
+    return tags

@@ -1,0 +1,195 @@
+"""The netCDF model file.
+
+It is classic netCDF, which SciPy reads in pure Python. A damaged file then ends in an exception,
+where the netCDF and HDF5 libraries can crash or hang, and threads need no lock.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Hashable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xvarscale.storage import attributes, schema
+from xvarscale.storage.errors import require
+from xvarscale.storage.schema import Record
+from xvarscale.version import __version__
+
+MANIFEST = "varscale_manifest"  # the variable that holds the descriptions and checksums
+_MAX_MANIFEST = 2**30
+_SHOWN_ATTRS = ("standard_name", "long_name", "units", "axis", "positive")
+
+
+def encode(records: Mapping[str, Record]) -> bytes | memoryview:
+    """The content of a model file."""
+    layout = _Layout()
+    manifest = []
+    for name, record in records.items():
+        packed = schema.pack(name, record)
+        prefix = f"{name}_" if len(records) > 1 else ""
+        stored_as = layout.add(prefix, record, packed.arrays)
+        manifest.append(
+            {"description": packed.description, "checksum": packed.checksum, "arrays": stored_as}
+        )
+    text = np.frombuffer(json.dumps(manifest).encode(), np.int8)
+    if text.size > _MAX_MANIFEST:
+        raise ValueError("The labels exceed 1 GiB. Save each `model[name]` to a file of its own.")
+    about = {"long_name": "settings, exact labels and checksums, as JSON"}
+    variables = layout.parameters | {MANIFEST: xr.Variable(f"{MANIFEST}_byte", text, about)}
+    attrs = {
+        "title": "Calibration of probabilistic forecasts",
+        "source": f"xvarscale {__version__}",
+        attributes.VERSION: np.int32(schema.FORMAT_VERSION),
+        **layout.settings,
+    }
+    dataset = xr.Dataset(variables, layout.coordinates, attrs)
+    return dataset.to_netcdf(engine="scipy", format="NETCDF3_64BIT")
+
+
+def is_classic_model_file(path: Path) -> bool:
+    """Whether a file's header looks like one that `encode` wrote."""
+    with path.open("rb") as file:
+        head = file.read(2**20)
+    return head[:4] in (b"CDF\x01", b"CDF\x02") and MANIFEST.encode() in head
+
+
+def decode(variables: Mapping[Any, xr.Variable], attrs: Mapping[Any, Any]) -> dict[str, Record]:
+    """The records in the undecoded variables and global attributes of a model file."""
+    schema.check_version(attrs.get(attributes.VERSION))
+    unread = dict(variables)
+
+    def read(name: str, limit: int) -> np.ndarray:
+        require(name in unread, "a variable is missing")
+        variable = unread.pop(name)
+        require(variable.size <= limit, "it exceeds the size limit")
+        return variable.values
+
+    return schema.unpack_all(
+        schema.Packed(
+            entry["description"],
+            {key: read(name, schema.MAX_CELLS) for key, name in entry["arrays"].items()},
+            entry["checksum"],
+        )
+        for entry in json.loads(read(MANIFEST, _MAX_MANIFEST).tobytes())
+    )
+
+
+class _Layout:
+    """The plain variables and attributes of a model file, under distinct, legal names."""
+
+    def __init__(self) -> None:
+        self.parameters: dict[str, xr.Variable] = {}
+        self.coordinates: dict[str, xr.Variable] = {}
+        self.settings: dict[str, Any] = {}
+        self._taken = {MANIFEST, f"{MANIFEST}_byte"}
+        self._shared: dict[Hashable, list[tuple[xr.Variable, str]]] = {}
+
+    def add(self, prefix: str, record: Record, arrays: Mapping[str, np.ndarray]) -> dict[str, str]:
+        """Lay out one record, and return the name that each of its arrays was given."""
+        dataset = record.parameters
+        stored_as = {key: self._claim(prefix + key) for key in arrays}
+        dims = {dim: self._add_dim(dim, dataset) for dim in dataset.sizes}
+        shown = {
+            self._add_coordinate(key, _plain(coordinate.variable, dims)): set(coordinate.dims)
+            for key, coordinate in dataset.coords.items()
+            if key not in dims and coordinate.size
+        }
+        for key, array in arrays.items():
+            source = dataset.variables[key]
+            own = source.dims if array.ndim else ()
+            labelled_by = " ".join(name for name, over in shown.items() if over <= set(own))
+            encoding = {"coordinates": labelled_by or None, "_FillValue": None}
+            self.parameters[stored_as[key]] = xr.Variable(
+                [dims[dim] for dim in own], array, _shown_attrs(source), encoding
+            )
+        for key, value in record.settings.items():
+            if value is not None:
+                self.settings[_legal(f"{prefix}{key}")] = _readable(value)
+        return stored_as
+
+    def _add_dim(self, dim: Hashable, dataset: xr.Dataset) -> str:
+        coordinate = dataset.variables.get(dim)
+        is_multi = dim in dataset.xindexes and dataset.xindexes.is_multi(dim)
+        if coordinate is None or coordinate.dims != (dim,) or is_multi:
+            return self._share(dim, xr.Variable("_", np.zeros(dataset.sizes[dim], bool)))
+        plain = _plain(coordinate, {dim: "_"})
+        name = self._share(dim, plain)
+        self._show(name, xr.Variable(name, plain.values, plain.attrs, plain.encoding))
+        return name
+
+    def _add_coordinate(self, key: Hashable, plain: xr.Variable) -> str:
+        name = self._share(key, plain)
+        self._show(name, plain)
+        return name
+
+    def _show(self, name: str, plain: xr.Variable) -> None:
+        if name in self.coordinates:
+            return
+        if plain.dtype.kind in "SU":
+            plain.encoding["char_dim_name"] = self._claim(f"{name}_char")
+        self.coordinates[name] = plain
+
+    def _share(self, key: Hashable, labels: xr.Variable) -> str:
+        """The name of these labels: a new one, unless another record has the very same."""
+        for earlier, name in self._shared.setdefault(key, []):
+            if earlier.dtype == labels.dtype and earlier.identical(labels):
+                return name
+        self._shared[key].append((labels, self._claim(str(key))))
+        return self._shared[key][-1][1]
+
+    def _claim(self, wanted: str) -> str:
+        name = wanted = _legal(wanted)
+        number = 1
+        while name in self._taken:
+            number += 1
+            name = f"{wanted}_{number}"
+        self._taken.add(name)
+        return name
+
+
+def _plain(variable: xr.Variable, dims: Mapping[Hashable, str]) -> xr.Variable:
+    """Labels in a type that classic netCDF has. Only other programs read this copy."""
+    values, attrs = variable.values, _shown_attrs(variable)
+    if isinstance(variable.dtype, pd.DatetimeTZDtype):
+        values = pd.to_datetime(values, utc=True).tz_convert(None).to_numpy()
+    encoding: dict[str, Any] = {"_FillValue": None}
+    calendars = {getattr(v, "calendar", None) for v in values.flat} if values.dtype == "O" else ()
+    if values.dtype.kind in "Mm" or (len(calendars) == 1 and all(calendars)):
+        attrs.pop("units", None)
+        encoding["dtype"] = "float64"
+        if pd.isna(values).all():
+            values = np.full(values.shape, np.nan)
+    elif schema.fits_int32(values):
+        values = values.astype(np.int32)
+    elif values.dtype.kind in "iuf":
+        values = values if values.dtype == np.float32 else values.astype(np.float64)
+    elif values.dtype.kind not in "bS":
+        values = np.array([_text(value) for value in values.flat]).reshape(values.shape)
+    return xr.Variable([dims[dim] for dim in variable.dims], values, attrs, encoding)
+
+
+def _shown_attrs(variable: xr.Variable) -> dict[str, Any]:
+    return {key: _text(variable.attrs[key]) for key in _SHOWN_ATTRS if key in variable.attrs}
+
+
+def _readable(setting: Any) -> Any:
+    if isinstance(setting, str):
+        return _text(setting)
+    if type(setting) is float or (type(setting) is int and abs(setting) < 2**31):
+        return np.float64(setting) if type(setting) is float else setting
+    return json.dumps(setting, default=str)
+
+
+def _text(value: Any) -> str:
+    return str(value).encode(errors="replace").decode()
+
+
+def _legal(name: str) -> str:
+    name = re.sub(r"\W", "_", name[:200], flags=re.ASCII)
+    return name if name[:1].isalpha() else f"x{name}"
