@@ -1,0 +1,1 @@
+"""Reading labels: roles, pairing, units and archives."""

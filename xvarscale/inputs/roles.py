@@ -1,0 +1,160 @@
+"""Which coordinate is the member, the start, the lead and the valid time."""
+
+from __future__ import annotations
+
+import datetime
+import tomllib
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import xarray as xr
+
+TABLE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+TIME_ROLES = ("start", "lead", "valid")
+
+Coords = Mapping[Hashable, xr.Variable]
+
+
+def _folded(name: Hashable) -> str:
+    text = str(name)
+    return text if len(text) == 1 else text.lower()
+
+
+_BY_STANDARD_NAME, _BY_UNITS, _BY_NAME = (
+    {
+        _folded(spelling): meant
+        for meant, marks in TABLE["meanings"].items()
+        for spelling in marks.get(kind, ())
+    }
+    for kind in ("standard_names", "units", "names")
+)
+
+
+@dataclass(frozen=True)
+class TimeRoles:
+    """The names of the coordinates or dims that place a forecast in time."""
+
+    start: str | None = None
+    lead: str | None = None
+    valid: str | None = None
+    ties: Mapping[str, list[str]] = field(default_factory=dict)  # rivals for a role left None
+
+
+def holds_dates(variable: xr.Variable) -> bool:
+    """Whether the values are dates in any calendar, decoded or not."""
+    kind = variable.dtype.kind
+    if kind == "O" and variable.size and variable.chunks is None:
+        first = variable.values.flat[0]
+        return isinstance(first, datetime.date) or hasattr(first, "calendar")
+    return kind == "M" or (kind in "fiu" and " since " in str(variable.attrs.get("units")))
+
+
+def _declared(variable: xr.Variable | None) -> str | None:
+    if variable is None or not (attrs := variable.attrs):
+        return None
+    by_standard_name = _BY_STANDARD_NAME.get(str(attrs.get("standard_name")))
+    return by_standard_name or _BY_UNITS.get(_folded(attrs.get("units")))
+
+
+def meaning(name: Hashable, variable: xr.Variable | None) -> str | None:
+    """The entry of the table that a coordinate, or a dim without one, belongs to."""
+    meant = _declared(variable) or _BY_NAME.get(_folded(name))
+    if variable is None:
+        return meant
+    kind = variable.dtype.kind
+    if kind == "m" and (meant in TIME_ROLES or name == "time"):
+        return "lead"
+    return "valid" if kind == "M" and meant == "lead" else meant
+
+
+def find_realization(obj: xr.Dataset | xr.DataArray, explicit: str | None = None) -> str | None:
+    """The member dim, or None if there is none.
+
+    Raises
+    ------
+    ValueError
+        If `explicit` is not a dim, or two dims could be the members.
+    """
+    sizes, coords = obj.sizes, obj.coords.variables
+    if explicit is not None:
+        if explicit in sizes:
+            return explicit
+        if explicit in coords and coords[explicit].ndim == 1:
+            return str(coords[explicit].dims[0])
+        single = ", which holds a single member" if explicit in coords else ""
+        raise ValueError(
+            f"realization={explicit!r}{single} is not one of the dims {list(sizes)}; "
+            "name the dim that runs over two or more members"
+        )
+    declared = {
+        coord.dims[0]
+        for coord in coords.values()
+        if coord.ndim == 1 and _declared(coord) == "realization"
+    }
+    named = {dim for dim in sizes if meaning(dim, coords.get(dim)) == "realization"}
+    tiers = ({"realization"} & set(sizes), declared, named)
+    # Observations often carry a member dim of length 1, which is no rival.
+    for shortest in (2, 0):
+        for tier in tiers:
+            found = sorted(str(dim) for dim in tier if sizes[dim] >= shortest)
+            if len(found) > 1:
+                raise ValueError(
+                    f"the dims {found} could each be the ensemble members; "
+                    f"choose one, as in realization={found[0]!r}"
+                )
+            if found:
+                return found[0]
+    return None
+
+
+def find_time_roles(obj: xr.Dataset | xr.DataArray) -> TimeRoles:
+    """Find the start, lead and valid time among the coordinates and dims, scalar ones too."""
+    return time_roles(obj.coords.variables, obj.sizes)
+
+
+def time_roles(coords: Coords, sizes: Mapping[Hashable, int]) -> TimeRoles:
+    """`find_time_roles` on bare coordinates."""
+    rivals: dict[str, list[str]] = {role: [] for role in TIME_ROLES}
+    for name in {**sizes, **coords}:
+        if (role := meaning(name, coords.get(name))) in rivals:
+            rivals[role].append(str(name))
+    # Many tools stamp standard_name="time" on any time axis, so `valid_time` overrules it.
+    if "time" in rivals["valid"] and len(rivals["valid"]) > 1:
+        rivals["valid"].remove("time")
+    rivals = {role: _strongest(names, coords, sizes) for role, names in rivals.items()}
+
+    plain = _plain_time(coords, sizes, taken=[name for names in rivals.values() for name in names])
+    if plain and not rivals["start"] and (rivals["lead"] or rivals["valid"]):
+        rivals["start"] = plain
+    elif plain and not rivals["valid"]:
+        rivals["valid"] = plain
+    return TimeRoles(
+        **{role: names[0] for role, names in rivals.items() if len(names) == 1},
+        ties={role: names for role, names in rivals.items() if len(names) > 1},
+    )
+
+
+def _strongest(names: list[str], coords: Coords, sizes: Mapping[Hashable, int]) -> list[str]:
+    """Prefer what varies to a scalar, then what CF attributes declare, then a dim."""
+    if len(names) < 2:
+        return names
+    ranks = [
+        (name in sizes or coords[name].ndim > 0, bool(_declared(coords.get(name))), name in sizes)
+        for name in names
+    ]
+    return [name for name, rank in zip(names, ranks, strict=True) if rank == max(ranks)]
+
+
+def _plain_time(coords: Coords, sizes: Mapping[Hashable, int], taken: list[str]) -> list[str]:
+    """Time axes that do not say which time they are; only their company can tell."""
+    if ("time" in coords or "time" in sizes) and "time" not in taken:
+        return ["time"]
+    return [
+        str(dim)
+        for dim in sizes
+        if dim in coords
+        and dim not in taken
+        and dim not in TABLE["time"]["reforecast"]
+        and holds_dates(coords[dim])
+    ]
