@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import shutil
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import xarray as xr
 
@@ -71,28 +72,48 @@ def import_zarr() -> Any:
 
 
 def _tag_netcdf(tags: _Tags, path: Path) -> None:
+    try:
+        with open_netcdf(path, "r") as file:
+            tags = _placed(tags, list(file.variables), path)
+    except (FileNotFoundError, PermissionError):
+        raise
+    except OSError as error:
+        raise ValueError(
+            f"Cannot attach a model to {str(path)!r}, which is not a readable netCDF file. "
+            "Convert it to netCDF, or write the model with `save`."
+        ) from error
+    with replacing(path) as draft:
+        shutil.copyfile(path, draft)
+        _check_room(draft, tags)
+        try:
+            with open_netcdf(draft, "a") as file:
+                for name, tag in tags.items():
+                    variable = file.variables[name]
+                    for stale in filter(attributes.is_model_attribute, variable.ncattrs()):
+                        variable.delncattr(stale)
+                    variable.setncatts(tag)  # at once: classic formats move all data each time
+        except (RuntimeError, AttributeError) as error:  # how netCDF4 reports failed writes
+            raise OSError(f"Cannot write {str(path)!r} ({error}). It is unchanged.") from error
+
+
+def _check_room(draft: Path, tags: _Tags) -> None:
+    """Meet a full disk here, because netCDF4 can crash the process after a failed write."""
+    text = sum(len(v) for tag in tags.values() for v in tag.values() if isinstance(v, str))
+    with draft.open("ab") as file:
+        size = file.tell()
+        file.write(bytes(text + 2**16 * len(tags)))
+        file.flush()
+        file.truncate(size)
+
+
+@contextmanager
+def open_netcdf(path: Path, mode: Literal["r", "a"]) -> Iterator[Any]:
+    """A `netCDF4.Dataset`, under xarray's lock for as long as it is open."""
     import netCDF4
     from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK  # the library is not thread-safe
 
-    with replacing(path) as draft:
-        with NETCDF4_PYTHON_LOCK:
-            try:
-                with netCDF4.Dataset(path.resolve()) as file:
-                    tags = _placed(tags, list(file.variables), path)
-            except (FileNotFoundError, PermissionError):
-                raise
-            except OSError as error:
-                raise ValueError(
-                    f"Cannot attach a model to {str(path)!r}, which is not a readable netCDF "
-                    "file. Convert it to netCDF, or write the model with `save`."
-                ) from error
-        shutil.copyfile(path, draft)
-        with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(draft, "a") as file:
-            for name, tag in tags.items():
-                variable = file.variables[name]
-                for stale in filter(attributes.is_model_attribute, variable.ncattrs()):
-                    variable.delncattr(stale)
-                variable.setncatts(tag)  # at once: classic formats move all data on each change
+    with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path.resolve(), mode) as file:
+        yield file
 
 
 def _tag_zarr(tags: _Tags, path: Path) -> None:

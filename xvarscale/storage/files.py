@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -66,7 +66,7 @@ def load(path: str | os.PathLike[str]) -> dict[str, Record]:
             from xvarscale.storage import dump
 
             return dump.read(path)
-        with closing(_open_store(path)) as store:
+        with _open_store(path) as store:
             variables, attrs = store.load()
             if netcdf.MANIFEST in variables:
                 return netcdf.decode(variables, attrs)
@@ -78,14 +78,17 @@ def _is_zip(path: Path) -> bool:
         return file.read(2) == b"PK"
 
 
-def _open_store(path: Path) -> Any:
+@contextmanager
+def _open_store(path: Path) -> Iterator[Any]:
     """Below `open_dataset`, so that neither data nor coordinates are read or decoded."""
-    name = str(path.resolve())  # absolute, so never taken for a URL
     if path.is_dir():
         if not any((path / metadata).is_file() for metadata in _ZARR_METADATA):
             raise Refusal("it is a folder, and not a zarr store. Name a model file.")
         attached.import_zarr()
-        return xr.backends.ZarrStore.open_group(name, mode="r", consolidated=False)
-    if netcdf.is_classic_model_file(path):
-        return xr.backends.ScipyDataStore(name, mmap=True)
-    return xr.backends.NetCDF4DataStore.open(name)
+        yield xr.backends.ZarrStore.open_group(path.resolve(), mode="r", consolidated=False)
+    elif netcdf.is_classic_model_file(path):
+        with netcdf.ReadOnce(path) as file:
+            yield xr.backends.ScipyDataStore(file, mmap=False)
+    else:
+        with attached.open_netcdf(path, "r") as dataset:  # xarray reads attributes unlocked
+            yield xr.backends.NetCDF4DataStore(dataset, lock=False)

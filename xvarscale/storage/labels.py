@@ -146,7 +146,8 @@ def decode_value(encoded: Any) -> Any:
         case ["cftime", str(calendar), bool(has_year_zero), *clock]:
             from cftime._cftime import DATE_TYPES  # the subclasses, which xarray tells apart
 
-            return DATE_TYPES[calendar](*clock, has_year_zero=has_year_zero)
+            fields = dict(zip(_CLOCK_FIELDS, clock, strict=True))
+            return DATE_TYPES[calendar](**fields, has_year_zero=has_year_zero)
     raise ValueError("unknown kind of value")
 
 

@@ -6,7 +6,9 @@ where the netCDF and HDF5 libraries can crash or hang, and threads need no lock.
 
 from __future__ import annotations
 
+import io
 import json
+import os
 import re
 from collections.abc import Hashable, Mapping
 from pathlib import Path
@@ -57,6 +59,20 @@ def is_classic_model_file(path: Path) -> bool:
     with path.open("rb") as file:
         head = file.read(2**20)
     return head[:4] in (b"CDF\x01", b"CDF\x02") and MANIFEST.encode() in head
+
+
+class ReadOnce(io.BufferedReader):
+    """Gives out no more bytes than the file has: SciPy allocates whatever a header claims."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(io.FileIO(path))
+        self._left = os.fstat(self.fileno()).st_size
+
+    def read(self, size: int | None = -1) -> bytes:
+        if size is None or not 0 <= size <= self._left:
+            raise ValueError("it is shorter than its header says")
+        self._left -= size
+        return super().read(size)
 
 
 def decode(variables: Mapping[Any, xr.Variable], attrs: Mapping[Any, Any]) -> dict[str, Record]:
@@ -120,20 +136,13 @@ class _Layout:
             return self._share(dim, xr.Variable("_", np.zeros(dataset.sizes[dim], bool)))
         plain = _plain(coordinate, {dim: "_"})
         name = self._share(dim, plain)
-        self._show(name, xr.Variable(name, plain.values, plain.attrs, plain.encoding))
+        self.coordinates[name] = xr.Variable(name, plain.values, plain.attrs, plain.encoding)
         return name
 
     def _add_coordinate(self, key: Hashable, plain: xr.Variable) -> str:
         name = self._share(key, plain)
-        self._show(name, plain)
-        return name
-
-    def _show(self, name: str, plain: xr.Variable) -> None:
-        if name in self.coordinates:
-            return
-        if plain.dtype.kind in "SU":
-            plain.encoding["char_dim_name"] = self._claim(f"{name}_char")
         self.coordinates[name] = plain
+        return name
 
     def _share(self, key: Hashable, labels: xr.Variable) -> str:
         """The name of these labels: a new one, unless another record has the very same."""
@@ -146,7 +155,7 @@ class _Layout:
     def _claim(self, wanted: str) -> str:
         name = wanted = _legal(wanted)
         number = 1
-        while name in self._taken:
+        while name in self._taken or re.fullmatch(r"string\d+", name):  # xarray's dims for text
             number += 1
             name = f"{wanted}_{number}"
         self._taken.add(name)
@@ -155,15 +164,17 @@ class _Layout:
 
 def _plain(variable: xr.Variable, dims: Mapping[Hashable, str]) -> xr.Variable:
     """Labels in a type that classic netCDF has. Only other programs read this copy."""
-    values, attrs = variable.values, _shown_attrs(variable)
     if isinstance(variable.dtype, pd.DatetimeTZDtype):
-        values = pd.to_datetime(values, utc=True).tz_convert(None).to_numpy()
+        values = variable.to_index().tz_convert(None).to_numpy()
+    else:
+        values = np.asarray(variable.values)
+    attrs = _shown_attrs(variable)
     encoding: dict[str, Any] = {"_FillValue": None}
     calendars = {getattr(v, "calendar", None) for v in values.flat} if values.dtype == "O" else ()
     if values.dtype.kind in "Mm" or (len(calendars) == 1 and all(calendars)):
         attrs.pop("units", None)
         encoding["dtype"] = "float64"
-        if pd.isna(values).all():
+        if np.all(pd.isna(values)):
             values = np.full(values.shape, np.nan)
     elif schema.fits_int32(values):
         values = values.astype(np.int32)

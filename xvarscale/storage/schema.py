@@ -150,7 +150,7 @@ def _describe(key: Hashable, dataset: xr.Dataset, arrays: Mapping[str, Any]) -> 
         return entry | {"levels": [labels.encode_value(level) for level in index.names]}
     is_numpy = isinstance(variable.dtype, np.dtype)
     try:
-        values = variable.values if is_numpy else variable.to_index_variable().to_index()
+        values = variable.values if is_numpy else variable.to_index()
         entry["values"] = labels.encode_array(values)
     except TypeError as error:
         raise TypeError(
@@ -174,7 +174,8 @@ def _rebuild(entry: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> xr.Vari
     require(len(set(dims)) == len(dims), "a dim is repeated")
     if "values" in entry:
         values = labels.decode_array(entry["values"])
-        values = values if values.shape == shape else values.reshape(shape)
+        values = values.reshape(shape) if isinstance(values, np.ndarray) else pd.Index(values)
+        require(values.shape == shape, "labels have the wrong shape")
     else:
         stored = arrays[entry["name"]]
         wide = {"f8": np.float64, "i4": np.int64}[stored.dtype.str[1:]]
