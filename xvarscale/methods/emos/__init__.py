@@ -13,7 +13,7 @@ import xarray as xr
 
 from xvarscale.kernels.threads import cores
 from xvarscale.methods.emos.cases import usable
-from xvarscale.methods.emos.layout import Layout, unravel
+from xvarscale.methods.emos.layout import Layout, Timetable, unravel
 from xvarscale.methods.emos.stages import PARAMETERS, calibrate_cells, learn_pools
 
 __all__ = ["fit"]
@@ -56,15 +56,17 @@ def fit(
         under ``pooled_<name>`` those for a cell never seen. Dask arrays if any input is one.
     """
     cells, cases = ({dim: mean.sizes[dim] for dim in sorted(dims)} for dims in (feature, sample))
-    layout = Layout(cells, cases, start, membership)
+    timetable = Timetable(Layout(cells, cases), start, membership)
     given = [field for field in (mean, variance, observed, weight) if field is not None]
+    parameters: Any
+    unseen: Any
     if any(field.chunks is not None for field in given):
         from xvarscale.methods.emos.lazy import fit_lazily
 
-        parameters, unseen = fit_lazily(given, layout)
+        parameters, unseen = fit_lazily(given, timetable)
     else:
         fields = [field.set_dims(cells | cases).values for field in given]
-        parameters, unseen = _fit_in_memory(fields, layout)
+        parameters, unseen = _fit_in_memory(fields, timetable)
     parameters = parameters.transpose(0, 1, *(2 + list(cells).index(dim) for dim in feature))
     fitted = {}
     for index, name in enumerate(PARAMETERS):
@@ -73,7 +75,9 @@ def fit(
     return fitted
 
 
-def _fit_in_memory(fields: list[np.ndarray], layout: Layout) -> tuple[np.ndarray, np.ndarray]:
+def _fit_in_memory(fields: list[np.ndarray], timetable: Timetable) -> tuple[np.ndarray, np.ndarray]:
+    layout = timetable.layout
+
     def read(cells: np.ndarray) -> np.ndarray:
         index = (*(along[:, None] for along in unravel(cells, layout.feature)), *layout.case_index)
         block = np.empty((len(fields), cells.size, layout.case_count))
@@ -81,7 +85,7 @@ def _fit_in_memory(fields: list[np.ndarray], layout: Layout) -> tuple[np.ndarray
             row[...] = field[index]
         return block
 
-    has_cases = usable(*fields).any(axis=tuple(range(-len(layout.sample), 0)))
-    pools = learn_pools(read(layout.tuning_cells(has_cases)), layout, cores())
-    parameters = calibrate_cells(read, layout.cell_count, pools, layout, cores())
+    has_cases = np.ravel(usable(*fields).any(axis=tuple(range(-len(layout.sample), 0))))
+    pools = learn_pools(read(layout.tuning_cells(has_cases)), timetable, cores())
+    parameters = calibrate_cells(read, layout.cell_count, pools, timetable, cores())
     return parameters.reshape(*parameters.shape[:2], *layout.feature.values()), pools.unseen

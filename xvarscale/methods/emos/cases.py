@@ -66,6 +66,7 @@ class Cases:
     @classmethod
     def of(cls, fields: np.ndarray) -> Cases:
         """From stacked mean, variance, observation and, if there is one, weight."""
+        fields = np.ascontiguousarray(fields)  # the one layout the kernel is compiled for
         keep = usable(*fields)
         mean, variance, observed, *weight = np.where(keep, fields, np.float64(0))
         return cls._weighted(mean, variance, observed - mean, weight[0] if weight else keep)

@@ -23,16 +23,10 @@ class Layout:
 
     feature: dict[str, int]
     sample: dict[str, int]
-    start: xr.Variable
-    membership: xr.Variable | None
 
     @property
     def cell_count(self) -> int:
         return math.prod(self.feature.values())
-
-    @property
-    def group_count(self) -> int:
-        return 1 if self.membership is None else self.membership.shape[0]
 
     @property
     def stride(self) -> int:
@@ -53,17 +47,6 @@ class Layout:
         """Where the kept cases lie along each sample dim."""
         return unravel(self.case_at(np.arange(self.case_count)), self.sample)
 
-    def starts(self) -> np.ndarray:
-        """The start time of each kept case."""
-        return self._per_case(self.start)
-
-    def members(self, group: int) -> np.ndarray | slice:
-        """The kept cases that train a group."""
-        return slice(None) if self.membership is None else self._per_case(self.membership[group])
-
-    def _per_case(self, labels: xr.Variable) -> np.ndarray:
-        return np.atleast_1d(labels.set_dims(self.sample).values[self.case_index])
-
     def blocks(self, cell_count: int) -> list[np.ndarray]:
         """Runs of cells that are small enough to fit at once."""
         size = np.clip(BLOCK_CASES // max(self.case_count, 1), 1, BLOCK_CELLS)
@@ -75,6 +58,30 @@ class Layout:
         size = max(TUNING_CASES // cases, min(TUNING_CELLS, MOST_CASES // cases))
         cells = np.flatnonzero(has_cases)
         return np.sort(cells[np.argsort(_scatter(cells))[: min(size, BLOCK_CELLS)]])
+
+
+@dataclass(frozen=True, eq=False)
+class Timetable:
+    """The start time and the groups of each kept case."""
+
+    layout: Layout
+    start: xr.Variable
+    membership: xr.Variable | None
+
+    @property
+    def group_count(self) -> int:
+        return 1 if self.membership is None else self.membership.shape[0]
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return self._per_case(self.start)
+
+    def members(self, group: int) -> np.ndarray | slice:
+        """The kept cases that train a group."""
+        return slice(None) if self.membership is None else self._per_case(self.membership[group])
+
+    def _per_case(self, labels: xr.Variable) -> np.ndarray:
+        return np.atleast_1d(labels.set_dims(self.layout.sample).values[self.layout.case_index])
 
 
 def unravel(flat: np.ndarray, sizes: dict[str, int]) -> tuple[np.ndarray, ...]:

@@ -18,6 +18,9 @@ FLOOR_PRIOR = 1 / 2**2
 GAIN_PRIOR = 1.0
 STEPS = 5  # fixed, so that the result is a smooth function of the data
 
+CHANCE = 2**2  # a trend counts beyond two standard errors
+REACH = 12 * 0.75**2  # a trend's squared anomaly a quarter of the record ahead, over its variance
+
 
 class Line(NamedTuple):
     """A robust regression of each cell's errors on its ensemble means."""
@@ -27,31 +30,38 @@ class Line(NamedTuple):
     xx: np.ndarray  # the variance of the forecasts
     xe: np.ndarray  # their covariance with the errors
     noise: np.ndarray  # the variance about the line
-    count: np.ndarray
-    raw_stddev: np.ndarray  # what the uncorrected mean would need
+    cases: np.ndarray
 
 
 def fit_line(cases: Cases) -> Line:
     """Reweighted least squares, in turns with the spread that sets the weights."""
-    uncorrected = Calibration(centre=cases.average(cases.mean))
-    raw = fit_spread(cases, uncorrected, gain=1.0)
-    sums = cases.sums(raw)
-    raw_stddev, fitted = sums.stddev, raw
+    fitted = raw = fit_spread(cases, Calibration(centre=cases.average(cases.mean)), gain=1.0)
     for _ in range(STEPS):
-        line = _regress(sums, fitted.centre, cases.count, raw_stddev)
-        tilt = divide(line.xe, line.xx + divide(line.noise, line.count))
+        sums = cases.sums(fitted)
+        line = _regress(sums, fitted.centre, cases.count)
+        # A prior of stddev 1 keeps a tilt from chasing forecasts that hardly vary.
+        tilt = divide(line.xe, line.xx + divide(line.noise, line.cases))
         fitted = _step(fitted, sums, cases.count, raw)
         fitted = fitted._replace(centre=line.centre, bias=line.bias, tilt=tilt)
-        sums = cases.sums(fitted)
-    return _regress(sums, fitted.centre, cases.count, raw_stddev)
+    return _regress(cases.sums(fitted), fitted.centre, cases.count)
 
 
-def _regress(sums: Sums, centre: np.ndarray, count: np.ndarray, raw_stddev: np.ndarray) -> Line:
-    x, xx, e, xe = divide(
-        np.stack([sums.pull_x, sums.pull_xx, sums.pull_e, sums.pull_xe]), sums.pull
-    )
-    xx = np.maximum(xx - x * x, 0)
-    return Line(centre + x, e, xx, xe - x * e, sums.stddev**2, count, raw_stddev)
+def _regress(sums: Sums, centre: np.ndarray, count: np.ndarray) -> Line:
+    moments = np.stack([sums.pull_x, sums.pull_xx, sums.pull_e, sums.pull_xe])
+    x, xx, e, xe = divide(moments, sums.pull)
+    return Line(centre + x, e, np.maximum(xx - x * x, 0), xe - x * e, sums.stddev**2, count)
+
+
+def steadiness(cases: Cases, start: np.ndarray) -> np.ndarray:
+    """The share of each cell's coming forecast anomalies that is not a trend running on.
+
+    Along a trend, a tilt cannot be told from an error that drifts, and would be extrapolated.
+    """
+    time = start - cases.average(start)[:, None]
+    x = cases.mean - cases.average(cases.mean)[:, None]
+    explained = divide(cases.average(time * x) ** 2, cases.average(time**2) * cases.average(x**2))
+    trend = np.clip(explained - divide(CHANCE, cases.count), 0, 1)
+    return (1 - trend) / (1 - trend + REACH * trend)
 
 
 def fit_spread(cases: Cases, corrected: Calibration, gain: float) -> Calibration:

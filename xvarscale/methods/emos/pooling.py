@@ -45,13 +45,12 @@ class PooledSpread(NamedTuple):
 class Typical(NamedTuple):
     """The evidence of the cell to which `Trust` refers."""
 
-    count: float
+    cases: float
     leverage: float
 
 
-def pool_lines(line: Line, votes: np.ndarray) -> PooledLine:
+def pool_lines(line: Line, precision: np.ndarray) -> PooledLine:
     """Combine the lines along the last axis."""
-    precision = divide(votes, line.raw_stddev)
     precision = divide(precision, precision.sum(-1, keepdims=True))
 
     def average(values: np.ndarray) -> np.ndarray:
@@ -59,29 +58,29 @@ def pool_lines(line: Line, votes: np.ndarray) -> PooledLine:
 
     centre, bias = average(line.centre), average(line.bias)
     x, xx, xe = line.centre - centre, average(line.xx), average(line.xe)
-    prior = divide(average(line.noise), line.count.sum(-1, keepdims=True))
+    prior = divide(average(line.noise), line.cases.sum(-1, keepdims=True))
     tilt = divide(xe + average(x * (line.bias - bias)), xx + average(x * x) + prior)
     return PooledLine(centre, bias, tilt, divide(xx, xx + prior), divide(xe, xx + prior))
 
 
 def leverage(line: Line) -> np.ndarray:
     """The precision of each cell's own tilt."""
-    return divide(line.count * line.xx, line.noise)
+    return divide(line.cases * line.xx, line.noise)
 
 
 def correct_mean(
-    line: Line, pooled: PooledLine, trust: Trust, typical: Typical
+    line: Line, steady: np.ndarray, pooled: PooledLine, trust: Trust, typical: Typical
 ) -> tuple[Calibration, np.ndarray]:
     """Each cell's correction, and the degrees of freedom that it took from the cell's cases."""
     tilt = trust.pooled_tilt * pooled.tilt
     bias = trust.pooled_bias * pooled.bias + tilt * (line.centre - pooled.centre)
     tilt = tilt + trust.anomaly_tilt * (pooled.anomaly_tilt - pooled.anomaly_share * tilt)
-    of_bias = share(trust.local_bias, line.count, typical.count)
+    of_bias = share(trust.local_bias, line.cases, typical.cases)
     evidence = leverage(line)
     of_tilt = share(trust.local_tilt, evidence, typical.leverage) * evidence / (1 + evidence)
     bias = bias + of_bias * (line.bias - bias)
     tilt = tilt + of_tilt * (divide(line.xe, line.xx) - tilt)
-    return Calibration(line.centre, bias, tilt), of_bias + of_tilt
+    return Calibration(line.centre, bias, steady * tilt), of_bias + steady * of_tilt
 
 
 def share(trust: float, evidence: np.ndarray, typical: float) -> np.ndarray:
@@ -98,7 +97,7 @@ def pool_spread(
     needed = (local.STDDEV_PER_MISS * sums.miss.ravel()) ** 2
     # The floor starts from the calmest cells, which a floor that suits the others would swamp.
     calm = np.quantile(needed[needed > 0], 0.25) if needed.any() else 0.0
-    prior = fitted = np.array([calm / 2, 0.5, 1.0])
+    prior = fitted = np.array([calm / 2, 0.5 * np.any(cell_variance), 1.0])
     precision = np.array([local.FLOOR_PRIOR, local.FLOOR_PRIOR, local.GAIN_PRIOR])
     for _ in range(POOLED_STEPS):
         floor = np.broadcast_to(fitted[0] + fitted[1] * cell_variance, cases.mass.shape)
@@ -112,7 +111,7 @@ def pool_spread(
         curvature[2, :2] = curvature[:2, 2] = parts @ fg
         curvature[2, 2] += gg.sum()
         fitted = fitted * np.exp(-np.linalg.solve(curvature, gradient))
-    return PooledSpread(*fitted)
+    return PooledSpread(*fitted * (1 + 1 / count.sum()))  # a spread from few cases is uncertain
 
 
 def cell_variance(cases: Cases) -> np.ndarray:
@@ -141,9 +140,10 @@ class Spreads(NamedTuple):
         floor = pooled.floor + pooled.typical * cell_variance(cases)
         return cls(own, floor, pooled.gain, freedom)
 
-    def blend(self, trust: float, typical: Typical) -> Calibration:
+    def blend(self, trust: Trust, typical: Typical) -> Calibration:
         """The whole calibration. Stddevs are averaged, so neither side's extremes prevail."""
-        weight = share(trust, self.freedom, typical.count) * self.freedom / (1 + self.freedom)
+        weight = share(trust.local_spread, self.freedom, typical.cases)
+        weight *= self.freedom / (1 + self.freedom)
 
         def between(own: np.ndarray, pooled: np.ndarray | float) -> np.ndarray:
             return (weight * np.sqrt(own) + (1 - weight) * np.sqrt(pooled)) ** 2
@@ -163,9 +163,10 @@ class Pool(NamedTuple):
     typical: Typical
     unseen: np.ndarray  # the published parameters for a cell without cases
 
-    def calibrate(self, cases: Cases) -> np.ndarray:
+    def calibrate(self, cases: Cases, start: np.ndarray) -> np.ndarray:
         """The published parameters of each cell; NaN where it has no cases."""
-        corrected, used = correct_mean(local.fit_line(cases), self.line, self.trust, self.typical)
+        line, steady = local.fit_line(cases), local.steadiness(cases, start)
+        corrected, used = correct_mean(line, steady, self.line, self.trust, self.typical)
         spreads = Spreads.fit(cases, corrected, used, self.spread)
-        calibration = spreads.blend(self.trust.local_spread, self.typical)
+        calibration = spreads.blend(self.trust, self.typical)
         return np.where(cases.mass > 0, calibration.published(), np.nan)

@@ -9,7 +9,7 @@ import numpy as np
 
 from xvarscale.kernels.threads import run_in_threads
 from xvarscale.methods.emos.cases import Cases
-from xvarscale.methods.emos.layout import Layout
+from xvarscale.methods.emos.layout import Timetable
 from xvarscale.methods.emos.pooling import Pool
 from xvarscale.methods.emos.tuning import tune
 
@@ -23,33 +23,38 @@ class Pools(NamedTuple):
     unseen: np.ndarray
 
 
-def learn_pools(fields: np.ndarray, layout: Layout, threads: int) -> Pools:
+def learn_pools(fields: np.ndarray, timetable: Timetable, threads: int) -> Pools:
     """Tune on the sampled cells. A group that has no case in them takes the pool of all cases."""
-    starts = layout.starts()
+    starts = timetable.starts
     overall = tune(Cases.of(fields), starts)
 
     def tune_group(group: int) -> Pool | None:
-        members = layout.members(group)
+        members = timetable.members(group)
         return tune(Cases.of(fields[..., members]), starts[members]) or overall
 
     groups = [overall]
-    if layout.membership is not None:
-        groups = run_in_threads(tune_group, range(layout.group_count), threads)
+    if timetable.membership is not None:
+        groups = run_in_threads(tune_group, range(timetable.group_count), threads)
     return Pools(groups, overall.unseen if overall else np.full(len(PARAMETERS), np.nan))
 
 
 def calibrate_cells(
-    read: Callable[[np.ndarray], np.ndarray], count: int, pools: Pools, layout: Layout, threads: int
+    read: Callable[[np.ndarray], np.ndarray],
+    count: int,
+    pools: Pools,
+    timetable: Timetable,
+    threads: int,
 ) -> np.ndarray:
     """The parameters over (parameter, group, cell), reading a block of cells at a time."""
-    parameters = np.full((len(PARAMETERS), layout.group_count, count), np.nan)
+    parameters = np.full((len(PARAMETERS), timetable.group_count, count), np.nan)
 
     def calibrate(cells: np.ndarray) -> None:
         fields = read(cells)
         for group, pool in enumerate(pools.groups):
             if pool is not None:
-                cases = Cases.of(fields[..., layout.members(group)])
-                parameters[:, group, cells] = pool.calibrate(cases)
+                members = timetable.members(group)
+                cases = Cases.of(fields[..., members])
+                parameters[:, group, cells] = pool.calibrate(cases, timetable.starts[members])
 
-    run_in_threads(calibrate, layout.blocks(count), threads)
+    run_in_threads(calibrate, timetable.layout.blocks(count), threads)
     return parameters

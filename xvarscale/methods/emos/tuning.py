@@ -12,54 +12,56 @@ from xvarscale.methods.emos.pooling import Pool, Spreads, Trust, Typical
 
 FOLDS = 5
 LEVELS = np.array([0, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 1])
-CAUTION = 0.0
+TIE = 1e-6  # of the score: a gain below this is rounding
 
 
 def tune(cases: Cases, start: np.ndarray) -> Pool | None:
     """Learn the pool from a sample of cells; None if they have no cases."""
     if not cases.mass.any():
         return None
-    train, test = _folds(cases, start)
-    raw = local.fit_spread(cases, Calibration(), gain=1.0)
-    per_weight = divide(1, _units(cases.sums(raw).stddev, cases.count))
-    lines = local.fit_line(train)
-    pooled_lines = pooling.pool_lines(lines, train.mass * per_weight)
-    trained = train.mass > 0
-    typical = Typical(
-        divide(train.count.sum(), trained.sum()),
-        divide(pooling.leverage(lines).sum(), trained.sum()),
-    )
+    trial = _Trial(cases, start)
+    line = pooling.pool_lines(local.fit_line(cases), cases.mass * trial.per_unit**2)
 
-    def score(calibration: Calibration) -> np.ndarray:
-        return np.vecdot(test.sums(calibration).crps, test.mass * per_weight)
+    trust = _choose(Trust(), ["pooled_bias", "pooled_tilt"], trial.score_mean)
+    # A cell never seen has no centre and no usual spread: it gets the pooled line alone.
+    floor, _, gain = pooling.pool_spread(trial.test, trial.correct(trust)[0], 0.0)
+    tilt = trust.pooled_tilt * line.tilt * np.average(trial.steady, weights=cases.mass)
+    unseen = Calibration(line.centre, trust.pooled_bias * line.bias, tilt, floor, gain)
 
-    def corrected(trust: Trust) -> Calibration:
-        fitted, _ = pooling.correct_mean(lines, pooled_lines, trust, typical)
-        return fitted._replace(floor=raw.floor, gain=raw.gain)
-
-    trust = Trust()
-    for name in Trust._fields[:2]:
-        trust = _choose(trust, name, lambda trust: score(corrected(trust)))
-    unseen_spread = pooling.pool_spread(test, corrected(trust), 0.0)
-    line = pooling.pool_lines(local.fit_line(cases), cases.mass * per_weight)
-    unseen = Calibration(
-        line.centre,
-        trust.pooled_bias * line.bias,
-        trust.pooled_tilt * line.tilt,
-        unseen_spread.floor,
-        unseen_spread.gain,
-    )
-    for name in Trust._fields[2:5]:
-        trust = _choose(trust, name, lambda trust: score(corrected(trust)))
-
-    held_out, used = pooling.correct_mean(lines, pooled_lines, trust, typical)
-    variance = np.where(trained, pooling.cell_variance(train), pooling.cell_variance(cases))
-    spread = pooling.pool_spread(test, held_out, variance)
-    spreads = Spreads.fit(train, held_out, used, spread)
+    trust = _choose(trust, ["anomaly_tilt", "local_bias", "local_tilt"], trial.score_mean)
+    corrected, used = trial.correct(trust)
+    spread = pooling.pool_spread(trial.test, corrected, pooling.cell_variance(trial.train))
+    spreads = Spreads.fit(trial.train, corrected, used, spread)
     trust = _choose(
-        trust, "local_spread", lambda trust: score(spreads.blend(trust.local_spread, typical))
+        trust, ["local_spread"], lambda trust: trial.score(spreads.blend(trust, trial.typical))
     )
-    return Pool(line, spread, trust, typical, unseen.published().ravel())
+    return Pool(line, spread, trust, trial.typical, unseen.published().ravel())
+
+
+class _Trial:
+    """The cells' lines fitted without each fold, and scores on the cases inside it."""
+
+    def __init__(self, cases: Cases, start: np.ndarray) -> None:
+        self.train, self.test = _folds(cases, start)
+        self.raw = local.fit_spread(cases, Calibration(), gain=1.0)
+        self.per_unit = 1 / _units(cases.sums(self.raw).stddev, cases.count)
+        self.steady = local.steadiness(cases, start)
+        self.lines = local.fit_line(self.train)
+        self.pooled = pooling.pool_lines(self.lines, self.train.mass * self.per_unit**2)
+        evidence = np.array([self.train.count.sum(), pooling.leverage(self.lines).sum()])
+        self.typical = Typical(*divide(evidence, np.count_nonzero(self.train.mass)))
+
+    def correct(self, trust: Trust) -> tuple[Calibration, np.ndarray]:
+        return pooling.correct_mean(self.lines, self.steady, self.pooled, trust, self.typical)
+
+    def score(self, calibration: Calibration) -> np.ndarray:
+        """The total CRPS of each fold."""
+        return np.vecdot(self.test.sums(calibration).crps, self.test.mass * self.per_unit)
+
+    def score_mean(self, trust: Trust) -> np.ndarray:
+        """Means are compared under the spread of the raw errors, which favours none of them."""
+        corrected, _ = self.correct(trust)
+        return self.score(corrected._replace(floor=self.raw.floor, gain=self.raw.gain))
 
 
 def _folds(cases: Cases, start: np.ndarray) -> tuple[Cases, Cases]:
@@ -79,21 +81,23 @@ def _folds(cases: Cases, start: np.ndarray) -> tuple[Cases, Cases]:
 
 
 def _units(stddev: np.ndarray, count: np.ndarray) -> np.ndarray:
-    """The scale in which each cell is scored, so that a brook counts as much as a river.
-
-    Few cases give a scale that is mostly luck, so it is drawn toward that of the others.
-    """
+    """The scale in which each cell is scored, so that a brook counts as much as a river."""
     if not stddev.any():
-        return stddev
-    usual = np.exp(np.log(stddev[stddev > 0]).mean())
+        return np.ones_like(stddev)
+    # A cell that is all but exact, such as a desert, must count, but not outweigh all others.
+    stddev = np.maximum(stddev, np.quantile(stddev[stddev > 0], 0.1))
+    # Few cases give a scale that is mostly luck, so it is drawn toward that of the others.
+    usual = np.exp(np.average(np.log(stddev), weights=count))
     return usual * (stddev / usual) ** (count / (count + 2))
 
 
-def _choose(trust: Trust, name: str, score: Callable[[Trust], np.ndarray]) -> Trust:
-    """Set one field to the level that scores best in the folds."""
-    candidates = [trust._replace(**{name: level}) for level in LEVELS]
-    scores = np.array([score(candidate) for candidate in candidates])
-    change = scores - scores[0]
-    doubt = change.std(axis=1) * np.sqrt(change.shape[1])
-    cost = change.sum(axis=1) + CAUTION * doubt + 1e-6 * scores[0].sum() * LEVELS
-    return candidates[np.argmin(cost)]
+def _choose(trust: Trust, names: list[str], score: Callable[[Trust], np.ndarray]) -> Trust:
+    """Set each field in turn to the level whose gain, less its scatter over folds, is largest."""
+    for name in names:
+        candidates = [trust._replace(**{name: level}) for level in LEVELS]
+        scores = np.array([score(candidate) for candidate in candidates])
+        gains = scores[0] - scores
+        standard_error = gains.std(axis=1) * np.sqrt(gains.shape[1])
+        merit = gains.sum(axis=1) - standard_error - TIE * scores[0].sum() * LEVELS
+        trust = candidates[np.argmax(merit)]
+    return trust

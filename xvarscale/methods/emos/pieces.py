@@ -1,0 +1,100 @@
+"""Chunks of moments, set aside until the pool is known.
+
+No cell can be finished before the pool, and the pool needs every chunk. So that memory does not
+grow with the archive, each chunk waits in a temporary file, which follows it between workers.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import tempfile
+import weakref
+from pathlib import Path
+from typing import NamedTuple
+
+import dask
+import numpy as np
+
+from xvarscale.methods.emos.cases import usable
+from xvarscale.methods.emos.layout import Layout
+
+
+class Spilled:
+    """An array in a file that lasts as long as this object, and pickles as its values."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        folder = dask.config.get("temporary-directory", None)
+        handle, name = tempfile.mkstemp(prefix="xvarscale-", dir=folder)
+        self.path, self.shape, self.dtype = Path(name), values.shape, values.dtype
+        weakref.finalize(self, self.path.unlink, missing_ok=True)
+        with os.fdopen(handle, "wb") as file:
+            file.write(np.ascontiguousarray(values).data)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        first, stop, _ = rows.indices(self.shape[0])
+        row = math.prod(self.shape[1:])
+        offset = first * row * self.dtype.itemsize
+        values = np.fromfile(self.path, self.dtype, (stop - first) * row, offset=offset)
+        return values.reshape(stop - first, *self.shape[1:])
+
+    def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
+        return Spilled, (self[:],)
+
+
+class Sample(NamedTuple):
+    """A piece's part of the cells that the pool is learnt from."""
+
+    places: np.ndarray  # among those cells
+    positions: np.ndarray  # among the kept cases
+    values: np.ndarray
+
+
+class Piece:
+    """The kept cases of one chunk, over (cell, field, case)."""
+
+    def __init__(
+        self, region: tuple[slice, ...], *blocks: np.ndarray, layout: Layout, spill: bool
+    ) -> None:
+        split = len(layout.feature)
+        self.layout, self.cell_region, self.case_region = layout, region[:split], region[split:]
+        self.cell_shape = blocks[0].shape[:split]
+        shape = math.prod(self.cell_shape), math.prod(blocks[0].shape[split:])
+        _, kept = self._cases()
+        values = np.stack([block.reshape(shape) for block in blocks], axis=1)
+        values = values if kept.all() else values[..., kept]
+        self.values = Spilled(values) if spill else values
+        self.nbytes = values.nbytes
+
+    def __sizeof__(self) -> int:
+        return self.nbytes  # the cost of moving it, by which a cluster places tasks
+
+    def positions(self) -> np.ndarray:
+        """Where its cases lie among all that are kept."""
+        positions, kept = self._cases()
+        return positions[kept]
+
+    def has_cases(self) -> np.ndarray:
+        """Which cells have a usable case, with length 1 along the sample dims."""
+        seen = np.asarray(usable(*self.values[:].swapaxes(0, 1)).any(axis=-1))
+        return seen.reshape(self.cell_shape + (1,) * len(self.case_region))
+
+    def sample(self, chosen: np.ndarray) -> Sample:
+        """Its part of the ``chosen`` cells."""
+        cells = _numbers(self.cell_region, self.layout.feature)
+        _, rows, places = np.intersect1d(cells, chosen, assume_unique=True, return_indices=True)
+        return Sample(places, self.positions(), self.values[:][rows])
+
+    def _cases(self) -> tuple[np.ndarray, np.ndarray]:
+        cases = _numbers(self.case_region, self.layout.sample)
+        positions = cases // self.layout.stride
+        kept = (cases == self.layout.case_at(positions)) & (positions < self.layout.case_count)
+        return positions, kept
+
+
+def _numbers(region: tuple[slice, ...], sizes: dict[str, int]) -> np.ndarray:
+    """The numbers that a chunk's cells or cases have in the whole array."""
+    numbers = np.zeros(1, int)
+    for span, size in zip(region, sizes.values(), strict=True):
+        numbers = np.add.outer(numbers * size, np.arange(span.start, span.stop)).ravel()
+    return numbers
