@@ -48,6 +48,7 @@ def block_shape(
     stored: Mapping[Hashable, int],
     realization: Hashable | None,
     sample: Hashable | None = None,
+    target: int | None = None,
 ) -> dict[Hashable, int]:
     """Choose a chunk length for each dim: whole members, whole stored chunks, a bounded size.
 
@@ -63,19 +64,21 @@ def block_shape(
         The member dim, if any.
     sample
         The dim a fit will probably reduce over; by default the slowest.
+    target
+        Bytes to aim for; by default more for a huge variable than for a modest one.
     """
     sizes = {dim: max(size, 1) for dim, size in sizes.items()}
     free = [dim for dim in sizes if dim != realization]
     unit = {dim: min(stored.get(dim, 1), sizes[dim]) for dim in free}
     block = {**sizes, **unit}
     total = itemsize * math.prod(sizes.values())
-    target = min(max(TARGET_BYTES, total // MANY_BLOCKS), CEILING_BYTES // 2)
+    goal = target or min(max(TARGET_BYTES, total // MANY_BLOCKS), CEILING_BYTES // 2)
 
     def longest(dim: Hashable, budget: int) -> int:
         return budget // (itemsize * math.prod(block.values()) // block[dim])
 
     def grow(dim: Hashable, limit: int) -> None:
-        units = min(longest(dim, target), limit + unit[dim] - 1) // unit[dim]
+        units = min(longest(dim, goal), limit + unit[dim] - 1) // unit[dim]
         if units * unit[dim] > block[dim]:
             block[dim] = _even_length(sizes[dim], unit[dim], units)
 

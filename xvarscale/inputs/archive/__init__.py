@@ -1,0 +1,11 @@
+"""Many files as one lazy Dataset.
+
+``formats`` opens each file and ``parts`` notes what it holds. ``axes`` finds where each belongs,
+``joining`` builds the variables, and a ``mosaic`` reads their blocks: for netCDF through ``netcdf``
+and, where it can, ``direct``.
+"""
+
+from xvarscale.inputs.archive.formats import expand_paths
+from xvarscale.inputs.archive.opening import open_archive
+
+__all__ = ["expand_paths", "open_archive"]

@@ -1,0 +1,112 @@
+"""`open_archive`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import xarray as xr
+
+from xvarscale.inputs.archive.axes import find_axes, varies
+from xvarscale.inputs.archive.formats import Paths, expand_paths, open_file
+from xvarscale.inputs.archive.joining import join
+from xvarscale.inputs.archive.leads import with_leads
+from xvarscale.inputs.archive.parts import Part, Variables, describe, field_names, keep_only
+
+
+def open_archive(
+    paths: Paths,
+    *,
+    variables: str | Sequence[str] | None = None,
+    realization: str | None = None,
+    along: str | Sequence[str] = (),
+    chunks: Mapping[Hashable, int] | None = None,
+    preprocess: Callable[[xr.Dataset], xr.Dataset] | None = None,
+    grib_options: Mapping[str, Any] | None = None,
+) -> xr.Dataset:
+    """Open netCDF, zarr or GRIB files as one lazy Dataset, chunked for the storage and the fit.
+
+    The files may be split by start, member, lead or variable, in any mix. Each is placed by its
+    coordinates, never by its name or its order. Members and times that no file holds are NaN.
+
+    Parameters
+    ----------
+    paths
+        A path, a glob (``**`` descends into folders), or a list of either.
+    variables
+        The variables to keep; by default all.
+    realization
+        The member dim or scalar coordinate, if it is not detected.
+    along
+        Further coordinates to join along, such as a level. A scalar named here becomes a dim even
+        in a single file.
+    chunks
+        Chunk lengths for some dims, in place of the chosen ones; -1 is the whole dim.
+    preprocess
+        Applied to each file's unread Dataset before it is placed, for example to assign a start
+        that only the file's name gives. The path is in ``dataset.encoding["source"]``.
+    grib_options
+        Arguments for cfgrib, such as ``filter_by_keys`` or ``time_dims``.
+
+    Returns
+    -------
+    xarray.Dataset
+        Data variables are backed by Dask; coordinates, bounds and grid mappings are in memory.
+
+    Raises
+    ------
+    FileNotFoundError
+        If a path or glob matches nothing.
+    ValueError
+        If the files are on different grids or in different units, or two hold the same forecast.
+        The message names them.
+    ImportError
+        If the format needs the ``grib`` or ``zarr`` extra.
+
+    Examples
+    --------
+    >>> hindcasts = xvarscale.open_archive("hindcasts/*.nc")  # doctest: +SKIP
+    >>> model = hindcasts.varscale.fit(target=xvarscale.open_archive("era5/*.nc"))  # doctest: +SKIP
+    """
+    wanted = None if variables is None else _listed(variables)
+    parts: list[Part] = []
+    found: dict[Hashable, None] = {}
+    seen: Variables = {}
+    for path in expand_paths(paths):
+        for dataset in open_file(path, grib_options or {}):
+            dataset.encoding["source"] = str(path)
+            dataset = dataset if preprocess is None else preprocess(dataset)
+            found.update(dict.fromkeys(field_names(dataset)))
+            if wanted is None or set(wanted) & set(dataset.data_vars):
+                dataset = dataset if wanted is None else keep_only(dataset, wanted)
+                parts.append(describe(str(path), dataset, realization, seen))
+    if missing := [name for name in wanted or () if name not in found]:
+        raise KeyError(f"the files have no variable {missing[0]!r}; they have {list(found)}")
+    if not parts:
+        raise ValueError(f"nothing is selected from {paths}; check variables= and grib_options=")
+
+    return _assemble(parts, realization, _listed(along), chunks or {})
+
+
+def _assemble(
+    parts: list[Part], realization: str | None, along: list[str], chunks: Mapping[Hashable, int]
+) -> xr.Dataset:
+    if realization is not None and all(part.member != realization for part in parts):
+        raise ValueError(
+            f"realization={realization!r} is not among the dims {list(parts[0].sizes)} or the "
+            f"coordinates of {parts[0].path}"
+        )
+    starts = {part.times.start for part in parts} - {None}
+    by_valid_time = any(part.times.valid in along for part in parts)
+    if not by_valid_time and any(start in along or varies(start, parts) for start in starts):
+        parts = with_leads(parts)
+    archive = join(parts, find_axes(parts, along), chunks)
+    if unknown := [dim for dim in chunks if dim not in archive.dims]:
+        raise ValueError(f"chunks names {unknown}, but the dims are {list(archive.dims)}")
+    if len(sources := {part.path for part in parts}) == 1:
+        archive.encoding["source"] = sources.pop()
+    return archive
+
+
+def _listed(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
