@@ -1,0 +1,314 @@
+"""The mean, variance and member count of each case: the only pass over the ensemble."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from xvarscale.kernels.compiled import driver, step
+from xvarscale.kernels.threads import run_in_threads
+from xvarscale.kernels.tiles import (
+    VALUES_PER_THREAD,
+    Grid,
+    Layout,
+    Operand,
+    Tiling,
+    at,
+    element_strides,
+    enter_tile,
+    fill,
+    load,
+    readable,
+    rows,
+    store,
+    tile_start,
+    tiling_for,
+)
+
+Result = TypeVar("Result")
+
+NEVER_WRITTEN = 9.969209968386869e36  # netCDF's default fill, exact in float32 and float64
+SHORTEST_VECTOR = 8
+MEMBERS_PER_PASS = 8  # enough streams to keep the memory bus busy
+
+# `read_moments` leaves its results in the first three work rows.
+MEAN, VARIANCE, SIZE, _SHIFT, FIRST_FREE_ROW = rows(0, 5)
+
+
+class NegativeSpreadError(ValueError):
+    """Raised in a kernel, which does not know the variable's name."""
+
+
+class Reader(NamedTuple):
+    """A `Source` as kernels see it."""
+
+    values: Operand
+    spread: Operand | None
+    size: Operand
+    ensemble_size: int
+    member_stride: int
+    case_by_case: bool  # unless neighbouring cases are adjacent in memory
+    spread_is_variance: bool
+    epsilon: float
+
+
+@dataclass
+class Source:
+    """Forecasts as plain arrays, with at least one case axis and no empty axis."""
+
+    name: str
+    values: np.ndarray  # members along the last axis; with `spread`, the mean
+    spread: np.ndarray | None = None  # broadcasts against the mean
+    spread_is_variance: bool = False
+    size: np.ndarray | None = None  # members per case, for the moments of an ensemble
+    ensemble_size: int = 0  # 0 for forecasts that never had members
+    threads: int = 1
+
+    def __post_init__(self) -> None:
+        dtype = self.values.dtype
+        self.epsilon = float(np.finfo(dtype if dtype.kind == "f" else np.float64).eps)
+        self.values = readable(self.values)
+        self.shape = self.values.shape
+        if self.spread is None:
+            self.shape, self.ensemble_size = self.shape[:-1], self.shape[-1]
+        self.threads = max(1, min(self.threads, self.values.size // VALUES_PER_THREAD))
+
+    def tiling(self, kept: tuple[bool, ...]) -> Tiling:
+        """Tiles for these cases; ``kept`` marks the axes along which the cell changes."""
+        return tiling_for(self.shape, self.values.strides[: len(self.shape)], kept)
+
+    def reader(self, tiling: Tiling) -> Reader:
+        values = tiling.operand(self.values)
+        stride = element_strides(self.values)[-1]
+        return Reader(
+            values,
+            None if self.spread is None else tiling.operand(readable(self.spread)),
+            tiling.optional(self.size),
+            self.ensemble_size,
+            stride,
+            values.layout.spacing != 1 or values.layout.run < SHORTEST_VECTOR,
+            self.spread_is_variance,
+            self.epsilon,
+        )
+
+    def run(
+        self, function: Callable[[int, int], Result], pieces: list[tuple[int, int]]
+    ) -> list[Result]:
+        """Call ``function(first, stop)`` on each range of tiles."""
+        try:
+            return run_in_threads(lambda piece: function(*piece), pieces, self.threads)
+        except NegativeSpreadError:
+            spread = "variance" if self.spread_is_variance else "stddev"
+            raise ValueError(
+                f"{self.name!r} has a negative {spread}. If that value marks missing data, "
+                "replace it with NaN."
+            ) from None
+
+    def map_tiles(
+        self, function: Callable[..., None], tiling: Tiling, work_size: int, *arguments: object
+    ) -> None:
+        """Run ``function(grid, first, stop, reader, *arguments, work, position)`` on all tiles."""
+        reader = self.reader(tiling)
+
+        def run_piece(first: int, stop: int) -> None:
+            function(tiling.grid, first, stop, reader, *arguments, *tiling.scratch(work_size))
+
+        self.run(run_piece, self.split(tiling))
+
+    def split(self, tiling: Tiling, *, whole_cells: bool = False) -> list[tuple[int, int]]:
+        """Several pieces a thread, so that a slow core does not hold up the others."""
+        return tiling.split(1 if self.threads == 1 else 8 * self.threads, whole_cells=whole_cells)
+
+
+def moments(source: Source) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean, variance and member count of every case. Zero spread gives exactly 0."""
+    tiling = source.tiling((False,) * len(source.shape))
+    mean, variance, size = (tiling.empty(dtype) for dtype in (np.float64, np.float64, np.int32))
+    outputs = [tiling.operand(array, writeable=True) for array in (mean, variance, size)]
+    source.map_tiles(_moments, tiling, FIRST_FREE_ROW, *outputs)
+    return mean, variance, size
+
+
+@driver
+def _moments(
+    grid: Grid,
+    first: int,
+    stop: int,
+    reader: Reader,
+    mean: Operand,
+    variance: Operand,
+    size: Operand,
+    work: np.ndarray,
+    position: np.ndarray,
+) -> None:
+    for tile in range(first, stop):
+        lanes = enter_tile(grid, tile, position)
+        read_moments(reader, reader.spread, position, lanes, work)
+        for i in range(lanes):
+            if has_zero_spread(work[MEAN + i], work[VARIANCE + i], reader.epsilon):
+                work[VARIANCE + i] = 0.0
+        store(mean, position, lanes, work, MEAN)
+        store(variance, position, lanes, work, VARIANCE)
+        store(size, position, lanes, work, SIZE)
+
+
+@step
+def is_present(value: float) -> bool:
+    """Whether a value is neither NaN, infinite nor a cell that was never written."""
+    return (abs(value) < np.inf) & (value != NEVER_WRITTEN)
+
+
+@step
+def has_zero_spread(mean: float, variance: float, epsilon: float) -> bool:
+    """Whether the spread is within the rounding of the input's dtype."""
+    return variance <= (epsilon * mean) * (epsilon * mean)
+
+
+@step
+def read_moments(
+    reader: Reader, spread: Operand | None, position: np.ndarray, lanes: int, work: np.ndarray
+) -> None:
+    """Fill the rows MEAN, VARIANCE and SIZE for a tile. An unusable case has a NaN variance.
+
+    ``spread`` is ``reader.spread``: as an argument, it lets numba compile only the branch taken.
+    """
+    if spread is not None:
+        _read_given_moments(reader, position, lanes, work)
+        return
+    data, layout = reader.values
+    start, members, stride = (
+        tile_start(layout, position),
+        reader.ensemble_size,
+        reader.member_stride,
+    )
+    # Testing each member costs more than reading it, so only a tile with gaps is read that way.
+    for skip_gaps in (False, True):
+        if reader.case_by_case:
+            _sum_along_members(data, layout, start, lanes, members, stride, skip_gaps, work)
+        else:
+            _sum_across_cases(data, layout, start, lanes, members, stride, skip_gaps, work)
+        if _finish_moments(work, lanes):
+            break
+
+
+@step
+def _read_given_moments(reader: Reader, position: np.ndarray, lanes: int, work: np.ndarray) -> None:
+    load(reader.values, position, lanes, work, MEAN)
+    load(reader.spread, position, lanes, work, VARIANCE)
+    if len(reader.size.data):
+        load(reader.size, position, lanes, work, SIZE)
+    else:
+        fill(work, SIZE, lanes, 0.0)
+    negative = False
+    for i in range(lanes):
+        mean, spread = work[MEAN + i], work[VARIANCE + i]
+        negative |= spread < 0
+        variance = spread if reader.spread_is_variance else spread * spread
+        work[MEAN + i] = mean if is_present(mean) else np.nan
+        work[VARIANCE + i] = variance if is_present(mean) & is_present(spread) else np.nan
+    if negative:
+        raise NegativeSpreadError
+
+
+# Members are summed in float64 as distances from the case's first. That shift keeps the precision
+# of 101325 ± 0.5, and gives identical members a variance of exactly 0. Until `_finish_moments`,
+# MEAN and VARIANCE hold the sums of those distances and of their squares.
+
+
+@step(fastmath={"reassoc", "contract"})
+def _sum_along_members(
+    data: np.ndarray,
+    layout: Layout,
+    start: int,
+    lanes: int,
+    members: int,
+    stride: int,
+    skip_gaps: bool,
+    work: np.ndarray,
+) -> None:
+    """Sum one case at a time, vectorised along its members."""
+    for lane in range(lanes):
+        first = start + layout.lane_offsets[lane]
+        shift, total, squares, size = np.float64(data[at(first)]), 0.0, 0.0, np.float64(members)
+        if skip_gaps:
+            for member in range(members):
+                shift = np.float64(data[at(first + member * stride)])
+                if is_present(shift):
+                    break
+            for member in range(members):
+                value = np.float64(data[at(first + member * stride)])
+                distance = value - shift if is_present(value) else 0.0
+                total += distance
+                squares += distance * distance
+                size -= 0.0 if is_present(value) else 1.0
+        else:
+            for member in range(members):
+                distance = _distance(data[at(first + member * stride)], shift)
+                total += distance
+                squares += distance * distance
+        work[_SHIFT + lane], work[SIZE + lane] = shift, size
+        work[MEAN + lane], work[VARIANCE + lane] = total, squares
+
+
+@step
+def _distance(value: float, shift: float) -> float:
+    """Apart, so that reordering a sum cannot pull the shift out of it."""
+    return value - shift
+
+
+@step(fastmath={"contract"})
+def _sum_across_cases(
+    data: np.ndarray,
+    layout: Layout,
+    start: int,
+    lanes: int,
+    members: int,
+    stride: int,
+    skip_gaps: bool,
+    work: np.ndarray,
+) -> None:
+    """Sum a run of adjacent cases at a time, vectorised across them."""
+    for lane in range(0, lanes, layout.run):
+        first, run = start + layout.lane_offsets[lane], min(layout.run, lanes - lane)
+        row = work[lane:]
+        for i in range(run):
+            row[_SHIFT + i] = data[at(first + i)]
+            row[MEAN + i] = row[VARIANCE + i] = 0.0
+            row[SIZE + i] = 0.0 if skip_gaps else members
+        if skip_gaps:
+            for member in range(members):
+                for i in range(run):
+                    value = np.float64(data[at(first + member * stride + i)])
+                    row[_SHIFT + i] = shift = row[_SHIFT + i] if row[SIZE + i] else value
+                    distance = value - shift if is_present(value) else 0.0
+                    row[MEAN + i] += distance
+                    row[VARIANCE + i] += distance * distance
+                    row[SIZE + i] += 1.0 if is_present(value) else 0.0
+            continue
+        for next_member in range(1, members, MEMBERS_PER_PASS):
+            for i in range(run):
+                shift, total, squares = row[_SHIFT + i], row[MEAN + i], row[VARIANCE + i]
+                for k in range(MEMBERS_PER_PASS):
+                    # The last pass is padded with the first member, whose distance is 0.
+                    member = next_member + k if next_member + k < members else 0
+                    distance = data[at(first + member * stride + i)] - shift
+                    total += distance
+                    squares += distance * distance
+                row[MEAN + i], row[VARIANCE + i] = total, squares
+
+
+@step
+def _finish_moments(work: np.ndarray, lanes: int) -> bool:
+    """Turn the sums into moments. Returns whether all are small enough to hide no gap."""
+    whole = True
+    for i in range(lanes):
+        shift, squares, size = work[_SHIFT + i], work[VARIANCE + i], work[SIZE + i]
+        whole &= shift * shift + squares < NEVER_WRITTEN**2 / 4
+        share = 1.0 / size
+        offset = work[MEAN + i] * share
+        work[MEAN + i] = shift + offset
+        work[VARIANCE + i] = squares * share - offset * offset if size > 1 else np.nan
+    return whole

@@ -1,0 +1,287 @@
+"""Sums per cell, from which θ follows. They add across threads, chunks, seasons and updates."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import compress
+from typing import NamedTuple
+
+import numpy as np
+
+from xvarscale.kernels.compiled import driver, step
+from xvarscale.kernels.moments import (
+    FIRST_FREE_ROW,
+    MEAN,
+    SIZE,
+    VARIANCE,
+    Reader,
+    Source,
+    has_zero_spread,
+    is_present,
+    read_moments,
+)
+from xvarscale.kernels.tiles import (
+    ROW,
+    Grid,
+    Layout,
+    Operand,
+    at,
+    enter_tile,
+    fill,
+    lanes_differ,
+    load,
+    readable,
+    rows,
+    tile_start,
+)
+
+# What the kernel adds up. Clean, unweighted cases touch only the first four, so only those are
+# written and sent between workers; `complete` derives the rest.
+_ALWAYS = ("sum_error", "sum_squared_error", "sum_variance", "nll_sum_squared_z")
+_IF_WEIGHTED = ("sum_weight", "nll_sum_weight")
+_IF_IRREGULAR = ("n_missing", "n_zero_spread", "n_few_members", "size_excess", "nll_size_excess")
+_NAMES = _ALWAYS + _IF_WEIGHTED + _IF_IRREGULAR
+_FIRST_IF_WEIGHTED, _FIRST_IF_IRREGULAR, _COUNT = 4, 6, 11
+
+_OBSERVED, _WEIGHT, _GROUP, _SUMS = rows(FIRST_FREE_ROW, 4)
+_ERROR, _SQUARED_ERROR, _VARIANCE, _SQUARED_Z, _SUM_WEIGHT, _NLL_WEIGHT = rows(_SUMS, 6)
+_MISSING, _ZERO_SPREAD, _FEW_MEMBERS, _EXCESS, _NLL_EXCESS, _END = rows(_NLL_WEIGHT + ROW, 6)
+
+
+class Partial(NamedTuple):
+    """Sums over some cases. Each array has a row per entry of ``groups``, then the cell axes."""
+
+    groups: np.ndarray
+    sums: dict[str, np.ndarray]
+
+
+def accumulate(
+    source: Source,
+    observed: np.ndarray,
+    kept: tuple[bool, ...],
+    weight: np.ndarray | None = None,
+    group: np.ndarray | None = None,
+) -> Partial:
+    """Sum over the case axes that are not ``kept``, in one pass over the forecasts.
+
+    ``observed``, ``weight`` and ``group`` (numbers from 0) have an
+    axis per case axis, and broadcast.
+    """
+    tiling = source.tiling(kept)
+    groups, group, cases = count_cases(source.shape, kept, group)
+    cell_shape = [source.shape[axis] if kept[axis] else 1 for axis in tiling.memory_order]
+    case_order = [0, *(1 + tiling.memory_order.index(axis) for axis in range(len(kept)))]
+    inputs = (
+        source.reader(tiling),
+        tiling.operand(readable(observed)),
+        tiling.optional(weight),
+        tiling.optional(group),
+    )
+
+    def add_tiles(first: int, stop: int, sums: np.ndarray) -> np.ndarray:
+        cells = tiling.layout(sums[0].transpose(case_order)[0])
+        touched = np.arange(_COUNT) < (
+            _FIRST_IF_WEIGHTED if weight is None else _FIRST_IF_IRREGULAR
+        )
+        flat = sums.reshape(_COUNT, len(groups), -1)
+        _accumulate(tiling.grid, first, stop, *inputs, cells, flat, touched, *tiling.scratch(_END))
+        return touched
+
+    shape = (_COUNT, len(groups), *cell_shape)
+    if source.threads == 1 or tiling.cell_tiles >= 8 * source.threads:
+        totals = np.zeros(shape)  # threads can share it, as each takes its own cells
+        pieces = source.split(tiling, whole_cells=True)
+        touched = np.any(source.run(lambda *piece: add_tiles(*piece, totals), pieces), axis=0)
+    else:
+        private = {piece: np.zeros(shape) for piece in tiling.split(source.threads)}
+        by_piece = source.run(lambda *piece: add_tiles(*piece, private[piece]), list(private))
+        touched = np.any(by_piece, axis=0)
+        totals, *others = private.values()
+        for other in others:
+            for row in np.flatnonzero(touched):
+                totals[row] += other[row]
+    cell_axes = (slice(None), *(slice(None) if keep else 0 for keep in kept))
+    sums = {
+        name: total.transpose(case_order)[cell_axes]
+        for name, total, used in zip(_NAMES, totals, touched, strict=True)
+        if used
+    }
+    return Partial(groups, sums | {"n_cases": cases})
+
+
+def count_cases(
+    shape: tuple[int, ...], kept: tuple[bool, ...], group: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
+    """The groups present, each case's position among them, and the cases per group and cell."""
+    samples = math.prod(n for n, keep in zip(shape, kept, strict=True) if not keep)
+    if group is None:
+        return np.zeros(1, np.int64), None, np.full((1,) * (1 + sum(kept)), float(samples))
+    groups, position = np.unique(group, return_inverse=True)
+    cell_shape = [n if keep else 1 for n, keep in zip(group.shape, kept, strict=True)]
+    cells = np.arange(math.prod(cell_shape)).reshape(cell_shape)
+    labels = np.bincount((position * cells.size + cells).ravel(), None, len(groups) * cells.size)
+    cases = labels * float(samples * cells.size // group.size)
+    return groups, position, cases.reshape(-1, *compress(cell_shape, kept))
+
+
+def combine(partials: Sequence[Partial], groups: np.ndarray | None = None) -> Partial:
+    """Add partial sums of the same cells, over ``groups`` or else the groups they hold."""
+    if groups is None:
+        groups = np.unique(np.concatenate([partial.groups for partial in partials]))
+    if len(partials) == 1 and len(partials[0].groups) == len(groups):
+        return partials[0]
+    totals: dict[str, np.ndarray] = {}
+    for partial in partials:
+        has_all = len(partial.groups) == len(groups)
+        where = slice(None) if has_all else np.searchsorted(groups, partial.groups)
+        for name, values in partial.sums.items():
+            if name not in totals:
+                totals[name] = np.zeros_like(values, shape=(len(groups), *values.shape[1:]))
+            totals[name][where] += values
+    return Partial(groups, totals)
+
+
+def complete(totals: dict[str, np.ndarray], ensemble_size: int) -> dict[str, np.ndarray]:
+    """Every sum that a model keeps. Those that are the same in all cells stay broadcastable."""
+    sums = dict.fromkeys(_IF_IRREGULAR, np.zeros(())) | totals
+    if "sum_weight" not in sums:
+        sums["sum_weight"] = sums["n_cases"] - sums["n_missing"]
+        sums["nll_sum_weight"] = sums["sum_weight"] - sums["n_zero_spread"] - sums["n_few_members"]
+    for prefix, total, lost_degrees in (("", "sum_variance", 1), ("nll_", "nll_sum_weight", 3)):
+        excess = sums.pop(f"{prefix}size_excess")
+        term = np.zeros(())  # without members, or with too few, there is no size to convert from
+        if ensemble_size > lost_degrees:
+            term = sums[total] / (ensemble_size - lost_degrees)
+            term += excess
+        sums[f"{prefix}sum_size_term"] = term
+    return sums
+
+
+@driver
+def _accumulate(
+    grid: Grid,
+    first: int,
+    stop: int,
+    reader: Reader,
+    observed: Operand,
+    weight: Operand,
+    group: Operand,
+    cells: Layout,
+    sums: np.ndarray,
+    touched: np.ndarray,
+    work: np.ndarray,
+    position: np.ndarray,
+) -> None:
+    """Add tiles lane by lane in the work rows, and move those to ``sums`` when the cells change."""
+    weighted, grouped = len(weight.data) > 0, len(group.data) > 0
+    mixed_groups = lanes_differ(group.layout)
+    for row in range(_WEIGHT, len(work), ROW):
+        fill(work, row, grid.lanes, 1.0 if row == _WEIGHT else 0.0)
+    open_cell = open_lanes = np.int64(0)
+    for tile in range(first, stop + 1):
+        lanes = enter_tile(grid, tile, position)
+        cell = tile_start(cells, position)
+        first_group = group.data[tile_start(group.layout, position)] if grouped else 0.0
+        if tile == stop or cell != open_cell or first_group != work[_GROUP] or mixed_groups:
+            _flush(work, open_lanes, cells, open_cell, mixed_groups, sums, touched)
+            open_lanes = 0
+        if tile == stop:
+            return
+        if grouped and lanes > open_lanes:
+            load(group, position, lanes, work, _GROUP)
+        open_cell, open_lanes = cell, max(lanes, open_lanes)
+
+        read_moments(reader, reader.spread, position, lanes, work)
+        load(observed, position, lanes, work, _OBSERVED)
+        if weighted:
+            load(weight, position, lanes, work, _WEIGHT)
+        if _add_cases(work, lanes, reader.ensemble_size, reader.epsilon):
+            _add_irregular_cases(work, lanes, reader.ensemble_size, reader.epsilon)
+            for index in range(_FIRST_IF_IRREGULAR, _COUNT):
+                touched[index] = True
+
+
+@step(forceinline=True)
+def _classify(
+    work: np.ndarray, i: int, ensemble_size: int, epsilon: float
+) -> tuple[bool, bool, bool]:
+    """Whether a case is usable; if so, whether ``nll`` loses it to zero spread or few members."""
+    variance = work[VARIANCE + i]
+    usable = is_present(work[_OBSERVED + i]) & (variance < np.inf) & (work[_WEIGHT + i] > 0)
+    zero_spread = usable & has_zero_spread(work[MEAN + i], variance, epsilon)
+    few_members = usable & (not zero_spread) & (work[SIZE + i] < 4) & (ensemble_size >= 4)
+    return usable, zero_spread, few_members
+
+
+@step
+def _add_cases(work: np.ndarray, lanes: int, ensemble_size: int, epsilon: float) -> bool:
+    """Add a tile to the main sums. Returns whether any case is left out or lacks members."""
+    irregular = False
+    for i in range(lanes):
+        usable, zero_spread, few_members = _classify(work, i, ensemble_size, epsilon)
+        in_nll = usable & (not zero_spread) & (not few_members)
+        weight, variance = work[_WEIGHT + i], work[VARIANCE + i]
+        error = work[_OBSERVED + i] - work[MEAN + i]
+        work[_ERROR + i] += weight * error if usable else 0.0
+        work[_SQUARED_ERROR + i] += weight * error * error if usable else 0.0
+        work[_VARIANCE + i] += weight * variance if usable else 0.0
+        work[_SUM_WEIGHT + i] += weight if usable else 0.0
+        work[_SQUARED_Z + i] += weight * error * error / variance if in_nll else 0.0
+        work[_NLL_WEIGHT + i] += weight if in_nll else 0.0
+        irregular |= (not in_nll) | (work[SIZE + i] != ensemble_size)
+    return irregular
+
+
+@step
+def _add_irregular_cases(work: np.ndarray, lanes: int, ensemble_size: int, epsilon: float) -> None:
+    """Count what is left out, and how far missing members raise the size terms."""
+    for i in range(lanes):
+        usable, zero_spread, few_members = _classify(work, i, ensemble_size, epsilon)
+        in_nll = usable & (not zero_spread) & (not few_members)
+        weight, size = work[_WEIGHT + i], work[SIZE + i]
+        work[_MISSING + i] += 0.0 if usable else 1.0
+        work[_ZERO_SPREAD + i] += 1.0 if zero_spread else 0.0
+        work[_FEW_MEMBERS + i] += 1.0 if few_members else 0.0
+        excess = weight * work[VARIANCE + i] * (1 / (size - 1) - 1 / (ensemble_size - 1))
+        work[_EXCESS + i] += excess if usable else 0.0
+        nll_excess = weight * (1 / (size - 3) - 1 / (ensemble_size - 3))
+        work[_NLL_EXCESS + i] += nll_excess if in_nll & (size > 3) else 0.0
+
+
+@step(fastmath={"reassoc"})
+def _flush(
+    work: np.ndarray,
+    lanes: int,
+    cells: Layout,
+    first_cell: int,
+    mixed_groups: bool,
+    sums: np.ndarray,
+    touched: np.ndarray,
+) -> None:
+    """Move the lanes' sums to their cells, a stretch of like lanes at a time."""
+    consecutive_cells = cells.spacing == 1 and not mixed_groups
+    lane = 0
+    while lane < lanes:
+        offset, group = cells.lane_offsets[lane], work[_GROUP + lane]
+        stop = min(lane + cells.run, lanes) if consecutive_cells else lane + 1
+        while not consecutive_cells and stop < lanes:
+            if cells.lane_offsets[stop] != offset or work[_GROUP + stop] != group:
+                break
+            stop += 1
+        for index in range(len(touched)):
+            if not touched[index]:
+                continue
+            row, cell = _SUMS + index * ROW + lane, first_cell + offset
+            if consecutive_cells:
+                for i in range(stop - lane):
+                    sums[index, at(group), at(cell + i)] += work[at(row + i)]
+            else:
+                total = 0.0
+                for i in range(stop - lane):
+                    total += work[at(row + i)]
+                sums[index, at(group), at(cell)] += total
+        lane = stop
+    for index in range(len(touched)):
+        if touched[index]:
+            fill(work, _SUMS + index * ROW, lanes, 0.0)
