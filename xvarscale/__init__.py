@@ -1,1 +1,52 @@
-"""Correct the spread of probabilistic forecasts."""
+"""Correct the spread of probabilistic forecasts.
+
+Importing the package registers ``.varscale`` on `xarray.Dataset` and `xarray.DataArray`.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from xvarscale.accessor import VarScaleAccessor
+from xvarscale.version import __version__
+
+if TYPE_CHECKING:
+    from xvarscale import plot, tutorial
+    from xvarscale.estimator import VarianceScaling
+    from xvarscale.fitting import merge
+    from xvarscale.inputs.archive import open_archive
+    from xvarscale.model import Model, load
+
+__all__ = [
+    "Model",
+    "VarScaleAccessor",
+    "VarianceScaling",
+    "__version__",
+    "load",
+    "merge",
+    "open_archive",
+    "plot",
+    "tutorial",
+]
+
+# Imported on first use, so that the package adds next to nothing to xarray's import.
+_HOMES = {
+    "Model": "model",
+    "VarianceScaling": "estimator",
+    "load": "model",
+    "merge": "fitting",
+    "open_archive": "inputs.archive",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

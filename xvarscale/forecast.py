@@ -33,6 +33,19 @@ class Forecast:
         return None if self.realization is None else self.values.sizes[self.realization]
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EnsembleMoments(Forecast):
+    """A forecast reduced to its mean and variance, which remembers its members. Unlabelled."""
+
+    size: xr.Variable  # members per case
+    members: int | None
+
+    @property
+    def ensemble_size(self) -> int | None:
+        """The length that the member dim had."""
+        return self.members
+
+
 @dataclass(frozen=True, eq=False)
 class Pair:
     """A forecast and its observations, which from here on match by position."""

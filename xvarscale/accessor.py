@@ -1,0 +1,264 @@
+"""``.varscale`` on Dataset and DataArray. Everything below is imported on first use."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
+
+import xarray as xr
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+    from xvarscale.model import Model
+    from xvarscale.model.settings import Bounds
+
+Data = TypeVar("Data", xr.Dataset, xr.DataArray)
+Names: TypeAlias = str | Sequence[str] | None
+Target: TypeAlias = str | Mapping[str, str] | xr.DataArray | xr.Dataset
+Fallback: TypeAlias = Literal["raw", "pooled"] | None
+
+
+@xr.register_dataset_accessor("varscale")
+@xr.register_dataarray_accessor("varscale")
+class VarScaleAccessor(Generic[Data]):
+    """Calibrate the forecasts in a Dataset or DataArray.
+
+    With Dask input, results are lazy. With any other input they are computed, and a file that was
+    opened without ``chunks`` is streamed. The accessor keeps no state.
+    """
+
+    def __init__(self, data: Data):
+        self._data: Data = data
+
+    def fit(
+        self,
+        target: Target,
+        *,
+        method: Literal["nll", "ratio", "emos"] = "nll",
+        variables: Names = None,
+        mean: str | None = None,
+        stddev: str | None = None,
+        variance: str | None = None,
+        realization: str | None = None,
+        sample: Names = None,
+        feature: Names = None,
+        valid_time: str | xr.DataArray | None = None,
+        weights: xr.DataArray | None = None,
+        groupby: str | None = None,
+        window: int | None = None,
+        bounds: Bounds | Mapping[str, Bounds] | None = None,
+    ) -> Model:
+        """Fit a factor θ on the stddev, for each variable and feature cell.
+
+        With error e and ensemble variance v (divided by the number of members), the default method
+        gives θ² = mean(e²/v), the Gaussian maximum-likelihood factor (Levi et al. 2019,
+        arXiv:1905.11659). Missing members are skipped. Cases without an observation, and for
+        ``nll`` those with zero spread, are left out and counted.
+
+        Parameters
+        ----------
+        target
+            The observations: a variable's name, ``{forecast: observation}`` names, a DataArray, or
+            a Dataset with the forecasts' names. If there is no variable ``"obs"``, that name finds
+            ``X_obs`` or ``obs_X`` for each forecast X.
+        method
+            ``"nll"`` is variance scaling. ``"ratio"`` matches the mean variance to the mean
+            squared error. ``"emos"`` also corrects the mean and adds a variance floor.
+        variables
+            The forecasts to fit. By default, every variable with the member dim.
+        mean, stddev, variance
+            The variables of a forecast that is given as moments.
+        realization
+            The member dim. Detected by default.
+        sample
+            The dims to reduce. By default the start times.
+        feature
+            The dims that keep their own θ. Given alone, all others are pooled: ``[]`` gives one θ.
+        valid_time
+            When each forecast verifies, as a coordinate's name or a DataArray. Detected by default.
+        weights
+            Broadcast by name. A weight of 0 or NaN leaves a case out.
+        groupby
+            A label that keeps its own θ: ``"time.month"``, ``"time.season"``,
+            ``"time.dayofyear"`` or a coordinate along a sample dim.
+        window
+            With days of the year or months: each group is trained on all within ``window // 2``.
+        bounds
+            Physical limits on the products, such as ``(0, None)``, or those by variable. By default
+            they follow from the metadata, if the observations respect them.
+
+        Examples
+        --------
+        >>> import xvarscale
+        >>> ds = xvarscale.tutorial.ensemble()
+        >>> ds.varscale.fit(target="obs").theta.dims
+        ('step', 'lat', 'lon')
+        """
+        from xvarscale.fitting import fit
+
+        return self._run(
+            fit,
+            target,
+            method=method,
+            variables=variables,
+            mean=mean,
+            stddev=stddev,
+            variance=variance,
+            realization=realization,
+            sample=sample,
+            feature=feature,
+            valid_time=valid_time,
+            weights=weights,
+            groupby=groupby,
+            window=window,
+            bounds=bounds,
+        )
+
+    def update(
+        self,
+        model: Model,
+        target: Target,
+        *,
+        decay: float = 1.0,
+        weights: xr.DataArray | None = None,
+        valid_time: str | xr.DataArray | None = None,
+        sample: Names = None,
+    ) -> Model:
+        """A new ``nll`` or ``ratio`` model that has also seen this data.
+
+        Times that overlap the model's training periods are an error.
+
+        Parameters
+        ----------
+        decay
+            Multiplies the weight of all that the model had seen: 0.98 at each daily update gives a
+            memory of about 50 days.
+        target, weights, valid_time, sample
+            As in `fit`. The other options are the model's.
+        """
+        from xvarscale.fitting import update
+
+        options = {"weights": weights, "valid_time": valid_time, "sample": sample}
+        return self._run(update, model, target, decay=decay, **options)
+
+    def transform(
+        self, model: Model | None = None, *, fallback: Fallback = None, convert: bool = True
+    ) -> xr.Dataset:
+        """The calibrated ``X_mean`` and ``X_stddev`` of each forecast X.
+
+        Forecasts given as moments keep their own two names.
+
+        Parameters
+        ----------
+        model
+            By default, the one attached to the data.
+        fallback
+            For cells without a θ: the ``"raw"`` forecast, or the calibration ``"pooled"`` over all
+            cells, flagged in ``X_fallback``. By default an untrained cell is NaN, and an unknown
+            label is an error.
+        convert
+            Whether to convert θ to each case's number of members.
+        """
+        from xvarscale.products import transform
+
+        return self._apply(transform, model=model, fallback=fallback, convert=convert)
+
+    def fit_transform(
+        self, target: Target, *, fallback: Fallback = None, convert: bool = True, **options: Any
+    ) -> xr.Dataset:
+        """`fit` with ``options``, then `transform` the same data."""
+        return self.transform(self.fit(target, **options), fallback=fallback, convert=convert)
+
+    def rescale(
+        self,
+        model: Model | None = None,
+        *,
+        match: Literal["ranks", "stddev"] = "ranks",
+        fallback: Fallback = None,
+        convert: bool = True,
+    ) -> Data:
+        """The data with its members stretched about the calibrated mean, in their order.
+
+        A case with zero spread has nothing to stretch: its members move to the calibrated mean,
+        and stay equal, even under ``emos``.
+
+        Parameters
+        ----------
+        match
+            ``"ranks"`` makes the observation look like one more member, and so leaves a perfect
+            ensemble alone. ``"stddev"`` gives the members the stddev of `transform`.
+        model, fallback, convert
+            As in `transform`.
+        """
+        from xvarscale.products import rescale
+
+        return self._apply(rescale, model=model, match=match, fallback=fallback, convert=convert)
+
+    def quantile(
+        self,
+        q: ArrayLike,
+        model: Model | None = None,
+        *,
+        fallback: Fallback = None,
+        convert: bool = True,
+    ) -> Data:
+        """Quantiles of the calibrated Gaussian, held within the model's bounds.
+
+        Parameters
+        ----------
+        q
+            One probability, or a list that becomes the ``quantile`` dim.
+        model, fallback, convert
+            As in `transform`.
+        """
+        from xvarscale.products import quantile
+
+        return self._apply(quantile, q, model=model, fallback=fallback, convert=convert)
+
+    def exceedance(
+        self,
+        threshold: ArrayLike | Mapping[str, ArrayLike],
+        model: Model | None = None,
+        *,
+        fallback: Fallback = None,
+        convert: bool = True,
+    ) -> Data:
+        """``X_exceedance``, the probability that each forecast X is above a threshold.
+
+        Parameters
+        ----------
+        threshold
+            A number, a list that becomes the ``threshold`` dim, or a DataArray on the forecast's
+            dims. Several variables need ``{X: thresholds}``, and get an ``X_threshold`` dim each.
+        model, fallback, convert
+            As in `transform`.
+        """
+        from xvarscale.products import exceedance
+
+        return self._apply(exceedance, threshold, model=model, fallback=fallback, convert=convert)
+
+    def attach(self, model: Model) -> Data:
+        """A copy with the model in its variables' attributes, where `to_netcdf` keeps it."""
+        from xvarscale.model.attaching import attach
+
+        return attach(self._data, model)
+
+    @property
+    def model(self) -> Model:
+        """The model that is attached to the data."""
+        from xvarscale.model.attaching import attached_model
+
+        return attached_model(self._data)
+
+    def _apply(self, product: Callable[..., Any], *args: Any, model: Any, **options: Any) -> Any:
+        return self._run(product, *args, self.model if model is None else model, **options)
+
+    def _run(self, verb: Callable[..., Any], *args: Any, **options: Any) -> Any:
+        """Call a verb. Dask that only served to stream a file does not reach the caller."""
+        from xvarscale.reduce.deferred import is_lazy
+
+        result = verb(self._data, *args, **options)
+        if is_lazy(result) and not any(map(is_lazy, (self._data, *args, *options.values()))):
+            return result.compute()
+        return result

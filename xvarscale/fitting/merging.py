@@ -1,0 +1,164 @@
+"""Adding the sums of several fits, which equals one fit on all their data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xvarscale.fitting.fit import learn, prepare, with_range
+from xvarscale.fitting.periods import join_periods
+from xvarscale.inputs import pairing
+from xvarscale.inputs.labels import locate
+from xvarscale.inputs.units import conversion
+from xvarscale.methods import nll
+from xvarscale.methods.sums import SUMS, WEIGHTED_SUMS
+from xvarscale.model import Fitted, Model, Settings
+from xvarscale.model.fitted import Arrays, from_sums
+from xvarscale.model.model import fits_of
+from xvarscale.model.selecting import variables_in
+from xvarscale.reduce.deferred import later
+
+_MUST_AGREE = ("method", "groupby", "window", "cycle", "weighted", "bounds")
+_UNIT_POWERS = {"sum_error": 1, "sum_squared_error": 2, "sum_variance": 2, "sum_size_term": 2}
+
+
+def merge(models: Iterable[Model]) -> Model:
+    """Combine ``nll`` or ``ratio`` models into the one that all their data would have given.
+
+    Parameters
+    ----------
+    models
+        Fitted with the same settings on periods that do not overlap. Each variable keeps the
+        cells of the first model that has it; later ones may cover any subset, in any order.
+    """
+    by_name: dict[str, list[Fitted]] = {}
+    for model in models:
+        for name, fit in fits_of(model).items():
+            by_name.setdefault(name, []).append(fit)
+    if not by_name:
+        raise ValueError("There are no models to merge.")
+    return Model({name: _merge(name, fits) for name, fits in by_name.items()})
+
+
+def update(
+    data: xr.Dataset | xr.DataArray,
+    model: Model,
+    target: Any,
+    *,
+    decay: float = 1.0,
+    weights: xr.DataArray | None = None,
+    **roles: Any,
+) -> Model:
+    """Add new cases to a model. The accessor's ``update`` documents the arguments."""
+    if not 0 < decay <= 1:
+        raise ValueError(f"decay must be above 0 and at most 1, not {decay!r}.")
+    fits = dict(fits_of(model))
+    for name, selection in variables_in(data, model).items():
+        old, settings = fits[name], fits[name].settings
+        _check_has_sums(name, old)
+        options = selection | _remembered_roles(name, settings, roles)
+        (pair,) = pairing.pair(data, _target_of(target, name), **options)
+        grouping = settings.groupby, settings.window
+        training = prepare(pair, settings.method, weights, *grouping)
+        bounds = {"bounds": settings.bounds, "bounds_inferred": settings.bounds_inferred}
+        new = learn(replace(training, settings=replace(training.settings, **bounds)))
+        fits[name] = _merge(name, [old, new], decay)
+    return Model(fits)
+
+
+def _target_of(target: Any, name: str) -> Any:
+    return {name: target[name]} if isinstance(target, dict) and name in target else target
+
+
+def _remembered_roles(name: str, settings: Settings, given: dict[str, Any]) -> dict[str, Any]:
+    roles: dict[str, Any] = {"sample": settings.sample}
+    if isinstance(settings.valid_time, str):
+        roles["valid_time"] = settings.valid_time
+    roles |= {key: value for key, value in given.items() if value is not None}
+    if settings.valid_time and "valid_time" not in roles:
+        raise ValueError(f"{name!r} was fitted with valid_time=. Pass the new forecasts' too.")
+    return roles
+
+
+def _check_has_sums(name: str, fit: Fitted) -> None:
+    if fit.settings.method == "emos" or "sum_weight" not in fit.names:
+        raise ValueError(
+            f"The model of {name!r} cannot take more data: only nll and ratio models fitted here "
+            "follow from their sums. Fit again on all the data."
+        )
+
+
+def _merge(name: str, fits: Sequence[Fitted], decay: float = 1.0) -> Fitted:
+    """One variable's fits as one. ``decay`` scales the weight of the first."""
+    first = fits[0]
+    if len(fits) == 1:
+        return first
+    settings = _merged_settings(name, fits)
+    coords, shape, labels = first.coords, first.shape, None
+    if dim := settings.group_dim:
+        labels = reduce(lambda a, b: a.union(b), (fit.coords.indexes[dim] for fit in fits))
+        coords = first.cells().coords.assign({dim: labels.rename(dim)})
+        shape = (len(labels), *shape[1:])
+    parts = []
+    for fit in fits:
+        where = _positions(name, first, fit)
+        if labels is not None:
+            groups = labels.get_indexer(fit.coords.indexes[fit.settings.group_dim])
+            where = (groups.reshape((-1,) + (1,) * len(fit.settings.feature)), *where)
+        units = conversion(fit.settings.units, settings.units, name)
+        parts.append((where, fit.shape, units, decay if fit is first else 1.0))
+    arrays = later(partial(_add, settings, shape, parts), *(fit.arrays for fit in fits))
+    return Fitted(settings, coords, shape, arrays)
+
+
+def _merged_settings(name: str, fits: Sequence[Fitted]) -> Settings:
+    first = fits[0].settings
+    for fit in fits:
+        _check_has_sums(name, fit)
+        for key in (*_MUST_AGREE, "bounds_inferred"):
+            if getattr(fit.settings, key) != getattr(first, key):
+                raise ValueError(
+                    f"The fits of {name!r} differ in {key}: {getattr(first, key)!r} and "
+                    f"{getattr(fit.settings, key)!r}. Give them the same options."
+                )
+    sizes = {fit.settings.ensemble_size or 0 for fit in fits}
+    if len(sizes) > 1 and 0 in sizes:
+        raise ValueError(f"{name!r} was fitted on members once and on moments once. Use one kind.")
+    if len(sizes) > 1 and first.method == "nll" and min(sizes) <= nll.LOST_DEGREES:
+        raise ValueError(
+            f"The fits of {name!r} have {sorted(sizes)} members, and an nll θ from three or fewer "
+            "does not carry to another size. Use method='ratio'."
+        )
+    periods = join_periods(name, (period for fit in fits for period in fit.settings.periods))
+    return replace(first, ensemble_size=max(sizes) or None, periods=periods)
+
+
+def _positions(name: str, first: Fitted, other: Fitted) -> tuple[np.ndarray, ...]:
+    """Index arrays that put each cell of ``other`` in its place among the cells of ``first``."""
+    cells, dims = other.cells()["theta"].rename(name), other.settings.feature
+    found = locate(first.cells(), cells, first.settings.feature, allow_unknown=True)
+    located = {dim for position in found.values() for dim in position.dims}
+    if any((position.values < 0).any() for position in found.values()) or located != set(dims):
+        raise ValueError(
+            f"The new cells of {name!r}, {dict(cells.sizes)}, are not all among the model's, "
+            f"{dict(first.cells().sizes)}. Select the model's cells, or fit again on all the data."
+        )
+    return tuple(found[dim].set_dims(dims).values for dim in first.settings.feature)
+
+
+def _add(settings: Settings, shape: tuple[int, ...], parts: list[Any], *fits: Arrays) -> Arrays:
+    sums = {name: np.zeros(shape) for name in SUMS}
+    extremes = []
+    for (where, own_shape, (scale, offset), decay), arrays in zip(parts, fits, strict=True):
+        for name, total in sums.items():
+            factor = decay * scale ** _UNIT_POWERS.get(name, 0) if name in WEIGHTED_SUMS else 1
+            np.add.at(total, where, factor * np.broadcast_to(arrays[name], own_shape))
+        if settings.bounds_inferred:
+            extremes += [arrays[end] * scale + offset for end in ("observed_min", "observed_max")]
+    merged = from_sums(settings.method, sums)
+    return with_range(merged, np.array(extremes)) if extremes else merged

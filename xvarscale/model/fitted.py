@@ -1,0 +1,123 @@
+"""The fit of one variable: its settings, its cells and its numbers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xvarscale.methods import FORMULAS
+from xvarscale.methods.sums import COUNTS, SUMS, Sums
+from xvarscale.model.settings import Bounds, Settings
+from xvarscale.reduce.deferred import is_lazy, pick
+from xvarscale.storage import ModelFileError, Record
+
+Arrays = Mapping[str, np.ndarray]
+
+_THETA = {"theta": "factor on the standard deviation"}
+_COUNT = {"count": "cases used"}
+_EMOS = {
+    "intercept": "calibrated mean of a forecast of 0",
+    "slope": "factor on the mean",
+    "floor": "calibrated variance of a forecast without spread",
+}
+_POOLED_EMOS = {f"pooled_{name}": f"{name} for an untrained cell" for name in (*_THETA, *_EMOS)}
+_RANGE = {"observed_min": "lowest observation", "observed_max": "highest observation"}
+_LONG_NAMES = _THETA | _COUNT | _EMOS | _POOLED_EMOS | _RANGE | SUMS
+_SCALARS = _POOLED_EMOS | _RANGE
+
+BOUND_TOLERANCE = 1e-3  # of the observed range: packing leaves rain a little below 0
+
+
+@dataclass(eq=False)
+class Fitted:
+    """One variable's fit. Only ``arrays`` ever changes, from deferred to computed."""
+
+    settings: Settings
+    coords: xr.Coordinates
+    shape: tuple[int, ...]  # along `settings.dims`
+    arrays: Any  # `Arrays` that broadcast to `shape`; may be deferred
+
+    @property
+    def names(self) -> list[str]:
+        """The parameters and sums that this fit has."""
+        return _all_names(self.settings) if is_lazy(self.arrays) else list(self.arrays)
+
+    def variable(self, name: str) -> xr.Variable:
+        """One parameter or sum."""
+        dims, shape = ((), ()) if name in _SCALARS else (self.settings.dims, self.shape)
+        dtype = np.int64 if name in COUNTS or name in _COUNT else np.float64
+        attrs = {"long_name": _LONG_NAMES[name]} | ({"units": "1"} if name in _THETA else {})
+        return xr.Variable(dims, pick(self.arrays, name, shape, dtype), attrs)
+
+    def dataset(self, names: list[str] | None = None) -> xr.Dataset:
+        """Parameters with their labels; by default all."""
+        return xr.Dataset({name: self.variable(name) for name in names or self.names}, self.coords)
+
+    def cells(self) -> xr.Dataset:
+        """The labels and sizes of the feature cells, without the groups."""
+        sizes = dict(zip(self.settings.dims, self.shape, strict=True))
+        feature = self.settings.feature
+        shape = np.broadcast_to(False, [sizes[dim] for dim in feature])
+        cells = xr.Dataset({"theta": (feature, shape)}, self.coords)
+        return cells.drop_vars(self.settings.group_dim) if self.settings.group_dim else cells
+
+    def to_record(self) -> Record:
+        """For storage. The fit must be computed."""
+        return Record(self.settings.to_stored(), self.dataset())
+
+    @classmethod
+    def from_record(cls, name: str, record: Record) -> Fitted:
+        """From storage, which has checked the file but not what a model needs."""
+        try:
+            settings = Settings.from_stored(record.settings)
+            arrays = _stored_arrays(settings, record.parameters)
+        except (TypeError, ValueError) as error:
+            raise ModelFileError(
+                f"The model of {name!r} is damaged: {error}. Restore it from a copy, or fit again."
+            ) from None
+        return cls(settings, record.parameters.coords, arrays["theta"].shape, arrays)
+
+
+def from_sums(method: str, sums: Sums) -> dict[str, np.ndarray]:
+    """θ and its count, with the sums that they come from."""
+    formulas = FORMULAS[method]
+    counts = {name: sums[name].astype(np.int64) for name in COUNTS}
+    fitted = {"theta": formulas.theta(sums), "count": formulas.count(counts)}
+    return fitted | dict(sums) | counts
+
+
+def bounds_in_force(settings: Settings, arrays: Arrays) -> Bounds | None:
+    """The bounds on the products. Inferred ones lapse for data, such as anomalies, beyond them."""
+    if settings.bounds is None or not settings.bounds_inferred:
+        return settings.bounds
+    lowest, highest = arrays["observed_min"], arrays["observed_max"]
+    slack, (lower, upper) = BOUND_TOLERANCE * (highest - lowest), settings.bounds
+    if lower is not None and lowest < lower - slack:
+        return None
+    return lower, None if upper is None or highest > upper + slack else upper
+
+
+def _all_names(settings: Settings) -> list[str]:
+    emos = [*_EMOS, *_POOLED_EMOS] if settings.method == "emos" else []
+    return [*_THETA, *_COUNT, *SUMS, *emos, *(_RANGE if settings.bounds_inferred else ())]
+
+
+def _stored_arrays(settings: Settings, parameters: xr.Dataset) -> dict[str, np.ndarray]:
+    names = _all_names(settings)
+    if set(parameters) == {"theta"} and len(names) == 2 + len(SUMS):
+        names = ["theta"]  # as netcal saves it
+    if set(parameters) != set(names):
+        raise ValueError("its parameters are not those of its method")
+    if settings.group_dim is not None and settings.group_dim not in parameters.indexes:
+        raise ValueError("its groups have no labels")
+    for name in names:
+        variable = parameters.variables[name]
+        if variable.dims != (() if name in _SCALARS else settings.dims):
+            raise ValueError(f"{name!r} is not on the model's dims")
+        if variable.dtype != (np.int64 if name in COUNTS or name in _COUNT else np.float64):
+            raise ValueError(f"{name!r} has the wrong type")
+    return {name: parameters.variables[name].values for name in names}

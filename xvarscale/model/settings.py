@@ -1,0 +1,91 @@
+"""What a model remembers about its fit, beside the numbers."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, fields
+from types import NoneType
+from typing import Any
+
+from xvarscale.methods import METHODS
+
+Bounds = tuple[float | None, float | None]
+Period = tuple[str, str] | tuple[float, float]  # first and last; dates as ISO text
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The settings of one variable's fit. All are known before anything is computed."""
+
+    method: str
+    feature: tuple[str, ...]
+    sample: tuple[str, ...] = ()
+    realization: str | None = None
+    ensemble_size: int | None = None
+    mean: str | None = None  # with `spread`, the variables of a forecast given as moments
+    spread: str | None = None
+    spread_is_variance: bool = False
+    units: str | None = None
+    bounds: Bounds | None = None
+    bounds_inferred: bool = False  # if so, they apply only where the observations respect them
+    groupby: str | None = None
+    group_dim: str | None = None
+    window: int | None = None
+    cycle: int | None = None  # groups in the training calendar's year
+    weighted: bool = False
+    valid_time: str | bool = False  # the coordinate that was named, or whether times were passed
+    periods: tuple[Period, ...] = ()
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        """The dims of the parameters."""
+        return self.feature if self.group_dim is None else (self.group_dim, *self.feature)
+
+    def to_stored(self) -> dict[str, Any]:
+        """As JSON-able data."""
+        return asdict(self)
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> Settings:
+        """The reverse of `to_stored`; a ValueError if a setting is not what a fit would write."""
+        if unknown := set(stored) - {field.name for field in fields(cls)}:
+            raise ValueError(f"it has {len(unknown)} unknown settings")
+        settings = cls(**{key: _as_tuples(value) for key, value in stored.items()})
+        for key, value in vars(settings).items():
+            if not _IS_VALID.get(key, _is_a(str, NoneType))(value):
+                raise ValueError(f"its setting {key!r} is not valid")
+        if (settings.groupby is None) != (settings.group_dim is None):
+            raise ValueError("its groups are not valid")
+        return settings
+
+
+def _as_tuples(value: Any) -> Any:
+    return tuple(map(_as_tuples, value)) if isinstance(value, list | tuple) else value
+
+
+def _is_a(*kinds: type) -> Any:
+    return lambda value: type(value) in kinds
+
+
+def _is_tuple_of(test: Any, length: int | None = None) -> Any:
+    return lambda items: (
+        type(items) is tuple and length in (None, len(items)) and all(map(test, items))
+    )
+
+
+def _is_count(value: Any) -> bool:
+    return value is None or (type(value) is int and 0 < value < 2**31)
+
+
+def _is_period(value: Any) -> bool:
+    return _is_tuple_of(_is_a(str), 2)(value) or _is_tuple_of(_is_a(int, float), 2)(value)
+
+
+_IS_VALID = {
+    "method": lambda value: value in METHODS,
+    "bounds": lambda value: value is None or _is_tuple_of(_is_a(float, NoneType), 2)(value),
+    "valid_time": _is_a(str, bool),
+    "periods": _is_tuple_of(_is_period),
+    **dict.fromkeys(("feature", "sample"), _is_tuple_of(_is_a(str))),
+    **dict.fromkeys(("ensemble_size", "window", "cycle"), _is_count),
+    **dict.fromkeys(("spread_is_variance", "bounds_inferred", "weighted"), _is_a(bool)),
+}

@@ -1,0 +1,200 @@
+"""Matching a model with new forecasts, by label."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xvarscale.forecast import Forecast
+from xvarscale.groups import case_labels, cycle_length
+from xvarscale.inputs.forecasts import find_forecasts
+from xvarscale.inputs.labels import locate
+from xvarscale.inputs.units import conversion
+from xvarscale.kernels.moments import Source
+from xvarscale.kernels.predict import Rule
+from xvarscale.methods import FORMULAS, nll
+from xvarscale.model import Fitted, Model
+from xvarscale.model.model import fits_of
+from xvarscale.model.selecting import variables_in
+from xvarscale.products.tables import TablePlan, build_table
+from xvarscale.reduce.cases import map_cases
+from xvarscale.reduce.deferred import after, is_lazy, later, pick
+
+CALIBRATED = "varscale_calibrated"  # the attribute that marks an output, and names the method
+FALLBACKS = (None, "raw", "pooled")
+_PARAMETER, _GROUP, _BOUND = "varscale_parameter", "varscale_group", "varscale_bound"
+
+
+@dataclass(frozen=True, eq=False)
+class Application:
+    """One variable's calibration, on the cells of its forecast."""
+
+    forecast: Forecast
+    method: str
+    rule: Rule  # without its bounds, which may not be known yet
+    table: xr.Variable
+    bounds: xr.Variable
+    group: xr.Variable | None
+    untrained: xr.Variable | None  # over the groups and cells; None without a fallback
+
+    @property
+    def operands(self) -> dict[str, xr.Variable | None]:
+        """What each block needs, beside the forecast."""
+        return {"table": self.table, "bounds": self.bounds, "group": self.group}
+
+    def limits(self) -> tuple[xr.Variable, xr.Variable]:
+        """The lower and upper bound, infinite where there is none."""
+        return self.bounds[0], self.bounds[1]
+
+    def run(
+        self, kernel: Callable[..., Any], dtypes: list[Any], **options: Any
+    ) -> list[xr.Variable]:
+        """Map ``kernel(source, table, group, rule)`` over the cases."""
+        function = partial(_run_block, kernel, self.rule)
+        return map_cases(function, self.forecast, self.operands, dtypes, **options)
+
+    def fallback_flag(self) -> xr.Variable | None:
+        """Where the fallback was used."""
+        if self.untrained is None:
+            return None
+        flag = self.untrained.astype(np.int8)
+        if self.group is not None and self.forecast.values.chunks is not None:
+            flag = flag.chunk()  # by group, it has a value per case
+        return flag.isel({_GROUP: 0 if self.group is None else self.group})
+
+
+def _run_block(
+    kernel: Callable[..., Any],
+    rule: Rule,
+    source: Source,
+    table: np.ndarray,
+    bounds: np.ndarray,
+    group: np.ndarray | None = None,
+) -> Any:
+    return kernel(source, table, group, with_bounds(rule, bounds))
+
+
+def with_bounds(rule: Rule, bounds: np.ndarray) -> Rule:
+    """The rule with the bounds that a block was given."""
+    lower, upper = map(float, bounds.ravel())
+    return rule._replace(lower=lower, upper=upper)
+
+
+def applications(
+    data: xr.Dataset | xr.DataArray, model: Model, **options: Any
+) -> Iterator[Application]:
+    """Match each of the model's variables that ``data`` holds. ``options`` go to `apply_to`."""
+    for name, roles in variables_in(data, model).items():
+        (forecast,) = find_forecasts(data, **roles)
+        yield apply_to(forecast, fits_of(model)[name], **options)
+
+
+def apply_to(
+    forecast: Forecast,
+    fit: Fitted,
+    *,
+    fallback: str | None = None,
+    convert: bool = True,
+    for_members: bool = False,
+) -> Application:
+    """Match one fit with one forecast; ``for_members`` takes the finite-ensemble stretch."""
+    settings, values = fit.settings, forecast.values
+    _check(forecast, fit, fallback)
+    formula = settings.method
+    if for_members and formula == "nll" and settings.ensemble_size is not None:
+        formula = "ratio"  # which, unlike nll, does not assume Gaussian members
+    found = locate(fit.cells(), values, settings.feature, allow_unknown=fallback is not None)
+    dims = tuple(dim for dim in forecast.case_dims if any(dim in p.dims for p in found.values()))
+    groups, group = _locate_groups(forecast, fit, allow_unknown=fallback is not None)
+    plan = TablePlan(
+        settings,
+        fit.shape,
+        formula,
+        groups,
+        cells=tuple(found[dim].set_dims(dims).values for dim in settings.feature),
+        cell_shape=tuple(values.sizes[dim] for dim in dims),
+        units=conversion(values.attrs.get("units"), settings.units, forecast.name),
+        fallback=fallback,
+    )
+    built = later(partial(build_table, plan), fit.arrays)
+    untrained = None
+    if fallback is not None:
+        untrained = xr.Variable((_GROUP, *dims), pick(built, "untrained", plan.shape[1:], bool))
+    return Application(
+        _read_again(forecast, built) if is_lazy(built) else forecast,
+        settings.method,
+        Rule(_lost_degrees(forecast, fit, formula) if convert else 0, finite_ensemble=for_members),
+        xr.Variable((_PARAMETER, _GROUP, *dims), pick(built, "table", plan.shape)),
+        xr.Variable(_BOUND, pick(built, "bounds", (2,))),
+        group,
+        untrained,
+    )
+
+
+def _check(forecast: Forecast, fit: Fitted, fallback: str | None) -> None:
+    if fallback not in FALLBACKS:
+        raise ValueError(f"fallback must be 'raw' or 'pooled', not {fallback!r}.")
+    if fallback == "pooled" and "sum_weight" not in fit.names:
+        raise ValueError("This model holds only θ, so nothing can be pooled. Use fallback='raw'.")
+    if CALIBRATED in forecast.values.attrs:
+        raise ValueError(
+            f"{forecast.name!r} is already calibrated. Use the raw forecast, or delete its "
+            f"attribute {CALIBRATED!r} if you do mean to calibrate it twice."
+        )
+
+
+def _lost_degrees(forecast: Forecast, fit: Fitted, formula: str) -> int:
+    """The p with which θ is converted to each case's ensemble size; 0 if it is not."""
+    trained, size = fit.settings.ensemble_size, forecast.ensemble_size
+    if trained is None or size is None:
+        return 0
+    if formula == "nll" and min(trained, size) <= nll.LOST_DEGREES:
+        if trained == size:
+            return 0
+        raise ValueError(
+            f"{forecast.name!r} has {size} members and its model was trained on {trained}. An nll "
+            "θ cannot be converted to or from three members or fewer: fit with method='ratio', or "
+            "pass convert=False."
+        )
+    return int(FORMULAS[formula].LOST_DEGREES)
+
+
+def _locate_groups(
+    forecast: Forecast, fit: Fitted, *, allow_unknown: bool
+) -> tuple[np.ndarray, xr.Variable | None]:
+    """The model's groups that the forecast needs, and each case's position among those."""
+    settings = fit.settings
+    if settings.groupby is None:
+        return np.zeros(1, int), None
+    labels = case_labels(forecast.values, settings.groupby)
+    if (cycle_length(forecast.values, settings.groupby) == 360) != (settings.cycle == 360):
+        raise ValueError(
+            f"Only one of {forecast.name!r} and its model has a 360-day calendar, so their days "
+            "of the year differ. Use `convert_calendar` on the forecast."
+        )
+    known = fit.coords.indexes[settings.group_dim]
+    positions = known.get_indexer(labels.values.ravel()).reshape(labels.shape)
+    unknown = (positions < 0) & labels.notnull().values
+    if unknown.any() and not allow_unknown:
+        raise ValueError(
+            f"The model of {forecast.name!r} was not trained on {settings.groupby} = "
+            f"{np.unique(labels.values[unknown])[:5].tolist()}. Pass fallback='pooled' or 'raw'."
+        )
+    groups, group = np.unique(positions, return_inverse=True)
+    return groups, xr.Variable(labels.dims, group.reshape(labels.shape))
+
+
+def _read_again(forecast: Forecast, model: Any) -> Forecast:
+    """The forecast, read only once a lazy model is known."""
+    arrays = {"values": forecast.values, "spread": forecast.spread}
+    waiting: dict[str, Any] = {
+        key: array.copy(deep=False, data=after(array.data, model))
+        for key, array in arrays.items()
+        if array is not None and array.chunks is not None
+    }
+    return replace(forecast, **waiting)

@@ -1,0 +1,91 @@
+"""Values that may not be computed yet, so that the same NumPy code serves lazy and eager calls.
+
+A deferred value is a 0-d Dask array whose one block is any Python object. Unlike a `Delayed`, it
+stays in the array graph: building it materialises nothing, and reads are shared and fused.
+"""
+
+from __future__ import annotations
+
+import operator
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+OBJECT = np.empty((), object)  # the meta of a deferred value
+
+
+def is_lazy(value: Any) -> bool:
+    """Whether a value is a Dask collection with work to do. Does not import Dask."""
+    return hasattr(value, "__dask_graph__") and value.__dask_graph__() is not None
+
+
+def later(function: Callable[..., Any], *values: Any) -> Any:
+    """``function(*values)``: now, or deferred if any value is deferred or a Dask array."""
+    if not any(map(is_lazy, values)):
+        return function(*values)
+    import dask.array as da
+
+    axes = count()
+    known = {i: value for i, value in enumerate(values) if not is_lazy(value)}
+    pending = [
+        item
+        for value in values
+        if is_lazy(value)
+        for item in (value, tuple(next(axes) for _ in range(value.ndim)))
+    ]
+    call = partial(_call_with, function, known)
+    return da.blockwise(call, (), *pending, concatenate=True, align_arrays=False, meta=OBJECT)
+
+
+def _call_with(function: Callable[..., Any], known: dict[int, Any], *computed: Any) -> Any:
+    values = list(computed)
+    for position, value in known.items():
+        values.insert(position, value)
+    return function(*values)
+
+
+def pick(arrays: Any, key: str, shape: Sequence[int], dtype: Any = np.float64) -> Any:
+    """One of a (possibly deferred) dict of arrays, as a read-only array of ``shape``."""
+    if not is_lazy(arrays):
+        return _broadcast(arrays, key, shape)
+    import dask.array as da
+
+    axes = dict(enumerate(shape))
+    meta = np.empty((0,) * len(shape), dtype)
+    take = partial(_broadcast, key=key, shape=tuple(shape))
+    return da.blockwise(take, tuple(axes), arrays, (), new_axes=axes, meta=meta, token=key)
+
+
+def _broadcast(arrays: dict[str, np.ndarray], key: str, shape: Sequence[int]) -> np.ndarray:
+    return np.broadcast_to(arrays[key], shape)
+
+
+def after(arrays: Any, deferred: Any) -> Any:
+    """Dask ``arrays`` as new tasks that start once ``deferred`` is known.
+
+    A lazy model applied to its own training data would otherwise hold every chunk in memory
+    until θ is ready. Reading the chunks twice is the lesser evil.
+    """
+    from dask.graph_manipulation import bind
+
+    return bind(arrays, later(partial(operator.is_, None), deferred))
+
+
+def warn(message: str) -> None:
+    """Warn the user, also from a task on a remote worker."""
+    if "distributed" in sys.modules:
+        sys.modules["distributed"].warn(message, UserWarning, stacklevel=3)
+    else:
+        warnings.warn(message, UserWarning, stacklevel=2)
+
+
+def in_graph(graph: Any, name: str) -> Any:
+    """The deferred value that a graph holds under ``name``."""
+    import dask.array as da
+
+    return da.Array(graph, name, (), meta=OBJECT)
