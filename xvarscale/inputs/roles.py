@@ -124,7 +124,10 @@ def time_roles(coords: Coords, sizes: Mapping[Hashable, int]) -> TimeRoles:
         rivals["valid"].remove("time")
     rivals = {role: _strongest(names, coords, sizes) for role, names in rivals.items()}
 
-    plain = _plain_time(coords, sizes, taken=[name for names in rivals.values() for name in names])
+    taken = [name for names in rivals.values() for name in names]
+    plain = _plain_times(coords, sizes, taken)
+    if plain and not taken:  # a duration of any name may be what makes `time` a start
+        rivals["lead"] = [str(name) for name, coord in coords.items() if coord.dtype.kind == "m"]
     if plain and not rivals["start"] and (rivals["lead"] or rivals["valid"]):
         rivals["start"] = plain
     elif plain and not rivals["valid"]:
@@ -146,11 +149,12 @@ def _strongest(names: list[str], coords: Coords, sizes: Mapping[Hashable, int]) 
     return [name for name, rank in zip(names, ranks, strict=True) if rank == max(ranks)]
 
 
-def _plain_time(coords: Coords, sizes: Mapping[Hashable, int], taken: list[str]) -> list[str]:
+def _plain_times(coords: Coords, sizes: Mapping[Hashable, int], taken: list[str]) -> list[str]:
     """Time axes that do not say which time they are; only their company can tell."""
-    if ("time" in coords or "time" in sizes) and "time" not in taken:
+    has_time = ("time" in coords or "time" in sizes) and "time" not in taken
+    if has_time and ("time" in sizes or coords["time"].ndim):
         return ["time"]
-    return [
+    others = [
         str(dim)
         for dim in sizes
         if dim in coords
@@ -158,3 +162,13 @@ def _plain_time(coords: Coords, sizes: Mapping[Hashable, int], taken: list[str])
         and dim not in TABLE["time"]["reforecast"]
         and holds_dates(coords[dim])
     ]
+    return others or (["time"] if has_time else [])
+
+
+def is_station_id(name: Hashable, variable: xr.Variable) -> bool:
+    """Whether a coordinate is meant to identify stations, as `wmo_id` is."""
+    return (
+        "cf_role" in variable.attrs
+        or str(name).lower().rpartition("_")[2] in ("id", "ids")
+        or meaning(name, variable) == "station"
+    )

@@ -1,0 +1,158 @@
+"""The labels of an array, apart from its data."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import xarray as xr
+
+from xvarscale.inputs.roles import TABLE, TIME_ROLES, TimeRoles, holds_dates, meaning, time_roles
+
+
+@dataclass(eq=False)
+class Labels:
+    """Dims and coordinates, with the words that name their owner in an error."""
+
+    owner: str
+    sizes: Mapping[Hashable, int]
+    coords: Mapping[Hashable, xr.Variable]
+
+    @classmethod
+    def of(cls, obj: xr.Dataset | xr.DataArray, owner: str) -> Labels:
+        """Collect the labels of `obj`. A stacked dim is labelled by its levels alone."""
+        coords = {
+            name: coord
+            for name, coord in obj.coords.variables.items()
+            if not (coord.dtype.kind == "O" and getattr(coord, "level_names", None))
+        }
+        return cls(owner, dict(obj.sizes), coords)
+
+    def without(self, names: Iterable[Hashable]) -> Labels:
+        """Drop dims and coordinates, and every coordinate along those dims."""
+        gone = set(names)
+        return Labels(
+            self.owner,
+            {dim: size for dim, size in self.sizes.items() if dim not in gone},
+            {k: v for k, v in self.coords.items() if k not in gone and gone.isdisjoint(v.dims)},
+        )
+
+    @functools.cached_property
+    def meanings(self) -> dict[Hashable, str | None]:
+        """What each dim and coordinate stands for."""
+        names = {**self.sizes, **self.coords}
+        return {name: meaning(name, self.coords.get(name)) for name in names}
+
+    @functools.cached_property
+    def roles(self) -> TimeRoles:
+        """The start, lead and valid time."""
+        return time_roles(self.coords, self.sizes)
+
+    def dims_of(self, name: Hashable | None) -> tuple[Hashable, ...]:
+        """The dims along which a coordinate, or a dim without one, runs."""
+        if name in self.sizes:
+            return (name,)
+        return self.coords[name].dims if name in self.coords else ()
+
+    def counterpart(self, other: Labels, name: Hashable) -> Hashable | None:
+        """What `other`'s dim or coordinate is called here, if it is here."""
+        meant = other.meanings[name]
+        if name in self.meanings and (meant is None or self.meanings[name] in (None, meant)):
+            return name
+        alike = [own for own, its in self.meanings.items() if meant and its == meant]
+        if len(alike) > 1:
+            alike = [own for own in alike if own in self.sizes]
+        if len(alike) == 1:
+            return alike[0]
+        return name if name in self.meanings else None
+
+    def tells_time(self, name: Hashable) -> bool:
+        """Whether a dim or coordinate is a date, a lead or a reforecast's year."""
+        return (
+            self.meanings[name] in TIME_ROLES
+            or name in (self.roles.start, self.roles.lead, self.roles.valid)
+            or name in TABLE["time"]["reforecast"]
+            or (name in self.coords and holds_dates(self.coords[name]))
+        )
+
+    def identifies(self, name: Hashable) -> bool:
+        """Whether a scalar coordinate says where values belong, as a level or a lead does."""
+        if name == self.roles.lead:
+            return True
+        return not (
+            self.tells_time(name)
+            or self.meanings[name] == "realization"
+            or name in TABLE["scalars"]["ignored"]
+            or self.coords[name].dtype.kind == "b"
+        )
+
+
+def read(coord: xr.Variable) -> np.ndarray:
+    """The values of a coordinate.
+
+    Opening a file with chunks makes its non-index coordinates lazy too. They decide the shape of
+    the graph, so they are read now and in this thread, without a round trip to any scheduler.
+    """
+    if coord.chunks is None:
+        return coord.values
+    distributed = sys.modules.get("distributed")
+    persisted = distributed.futures_of(coord.data) if distributed else []
+    scheduler = persisted[0].client if persisted else "synchronous"
+    return np.asarray(coord.data.compute(scheduler=scheduler))
+
+
+def identical(first: xr.Variable, second: xr.Variable) -> bool:
+    """Whether two coordinates hold the very same labels, so that no matching is needed."""
+    if first is second:
+        return True
+    kind = first.dtype.kind
+    if first.shape != second.shape or kind != second.dtype.kind:
+        return False
+    if any(first.attrs.get(key) != second.attrs.get(key) for key in ("units", "calendar")):
+        return False
+    one, other = read(first), read(second)
+    if kind == "O" and one.size and type(one.flat[0]) is not type(other.flat[0]):
+        return False  # dates of different calendars refuse to be compared
+    return np.array_equal(one, other, equal_nan=kind in "fmM")
+
+
+def spread_over(
+    values: np.ndarray, own: Iterable[Hashable], dims: Iterable[Hashable]
+) -> np.ndarray:
+    """View values on the dims `own` with an axis for each of `dims`, ready to broadcast."""
+    own, dims = list(own), list(dims)
+    ordered = values.transpose([own.index(dim) for dim in dims if dim in own])
+    return ordered[(*(slice(None) if dim in own else None for dim in dims), ...)]
+
+
+def collapsed(variable: xr.Variable, dims: Iterable[Hashable]) -> xr.Variable:
+    """Drop those of `dims` along which the values do not change."""
+    for dim in dims:
+        if dim in variable.dims and variable.size:
+            values = read(variable)
+            if (values == values.take([0], axis=variable.get_axis_num(dim))).all():
+                variable = variable.to_base_variable().copy(data=values).isel({dim: 0})
+    return variable
+
+
+def show(values: np.ndarray, units: object = None) -> str:
+    """A few labels, for an error."""
+    flat = np.ravel(values)
+    shown = flat if flat.size <= 4 else flat[[0, 1, -1]]
+    if flat.dtype.kind == "M":
+        texts = list(np.datetime_as_string(shown, unit="s"))
+    elif flat.dtype.kind == "m":
+        texts = [f"{hours:g} h" for hours in shown / np.timedelta64(1, "h")]
+    else:
+        texts = [repr(label.item()) if flat.dtype.kind in "SU" else str(label) for label in shown]
+    if flat.size > 4:
+        texts.insert(2, "...")
+    return f"[{', '.join(texts)}]" + (f" {units}" if units and flat.dtype.kind in "fiu" else "")
+
+
+def show_coord(coord: xr.Variable) -> str:
+    """A few of a coordinate's labels, for an error."""
+    return show(read(coord), coord.attrs.get("units"))

@@ -1,0 +1,142 @@
+"""Missing values that xarray's decoding leaves as numbers."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from xvarscale.inputs.chunking import streamed
+
+FLOAT_FILL = 9.969209968386869e36  # what netCDF leaves in cells that were never written
+# Bytes have no such value: netCDF treats all 256 as data.
+_INTEGER_FILLS = {
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "i8": -9223372036854775806,
+    "u8": 18446744073709551614,
+}
+_FILL_KEYS = ("_FillValue", "missing_value")
+_PACKING_KEYS = ("scale_factor", "add_offset", "_Unsigned")
+_RANGE_KEYS = ("valid_range", "valid_min", "valid_max")
+
+
+def readable(array: xr.DataArray, realization: str | None, what: str) -> xr.DataArray:
+    """Numbers backed by NumPy or Dask, unpacked, with NaN for what the file marks as missing.
+
+    Clean input comes back as it is, unread.
+    """
+    if array.dtype.kind not in "fiu":
+        raise TypeError(
+            f"{what} holds {array.dtype} values, not numbers; convert it, as with astype(float)"
+        )
+    array = streamed(array, realization)
+    if hasattr(array.data, "magnitude"):
+        raise TypeError(f"{what} holds pint quantities; call .pint.dequantify() first")
+    attrs = array.attrs
+    has_fill = any(np.any(attrs[key] == attrs[key]) for key in _FILL_KEYS if key in attrs)
+    if has_fill or any(key in attrs for key in _PACKING_KEYS):
+        array = _unpacked(array)
+    hole, limits = _unwritten_value(array), _valid_limits(array)
+    if hole is None and limits is None:
+        return array
+    mask = functools.partial(_masked, hole=hole, limits=limits)
+    if array.chunks is None:
+        data = mask(array.data)
+    else:
+        data = array.data.map_blocks(mask, dtype=_float_type(array.dtype))
+    array = array.copy(deep=False, data=data)
+    array.attrs = {key: value for key, value in array.attrs.items() if key not in _RANGE_KEYS}
+    return array
+
+
+def _unpacked(array: xr.DataArray) -> xr.DataArray:
+    """Decode a variable that was opened with ``mask_and_scale=False``."""
+    raw = xr.Variable(array.dims, array.data, array.attrs)
+    decoded = xr.decode_cf(
+        xr.Dataset({"raw": raw}), decode_times=False, decode_timedelta=False, decode_coords=False
+    ).variables["raw"]
+    unpacked = array.copy(deep=False, data=decoded.data)
+    unpacked.attrs, unpacked.encoding = decoded.attrs, array.encoding | decoded.encoding
+    return unpacked
+
+
+def _packing(array: xr.DataArray) -> tuple[float, float]:
+    encoding = array.encoding
+    scale, offset = encoding.get("scale_factor", 1), encoding.get("add_offset", 0)
+    return float(np.ravel(scale)[0]), float(np.ravel(offset)[0])
+
+
+def _unwritten_value(array: xr.DataArray) -> tuple[float, float] | None:
+    """The decoded value of a never-written cell, and how far rounding may have moved it."""
+    encoding = array.encoding
+    if "dtype" not in encoding or encoding.get("_FillValue") is not None or "_Unsigned" in encoding:
+        return None
+    stored = np.dtype(encoding["dtype"])
+    scale, offset = _packing(array)
+    if stored.kind == "f":  # the kernels know this one, unless unpacking changed it
+        return None if scale == 1 else (FLOAT_FILL * scale, abs(FLOAT_FILL * scale) * 1e-6)
+    fill = _INTEGER_FILLS.get(stored.str[1:])
+    if fill is None:
+        return None
+    return fill * scale + offset, abs(scale) * max(0.5, abs(fill) * 2e-7 * (array.dtype == "f4"))
+
+
+def _valid_limits(array: xr.DataArray) -> tuple[float, float] | None:
+    attrs = array.attrs
+    given = [np.ravel(attrs[key]) for key in _RANGE_KEYS if key in attrs]
+    if not given or any(limit.dtype.kind not in "fiu" for limit in given):
+        return None
+    whole = np.ravel(attrs.get("valid_range", (-np.inf, np.inf)))
+    low = float(np.ravel(attrs.get("valid_min", whole[0]))[0])
+    high = float(np.ravel(attrs.get("valid_max", whole[-1]))[0])
+    limit_type = given[0].dtype
+    if "dtype" not in array.encoding and array.dtype.kind == "f" and limit_type.itemsize <= 2:
+        return None  # packed limits, left behind by arithmetic that dropped the packing
+    scale, offset = _packing(array)
+    if (scale, offset) == (1, 0):
+        if array.dtype == np.float32:  # the data were rounded like this when they were written
+            with np.errstate(over="ignore"):
+                low, high = float(np.float32(low)), float(np.float32(high))
+        return low, high
+    if limit_type.kind != "f" or limit_type == array.encoding.get("dtype"):  # in packed units
+        low, high = sorted((low * scale + offset, high * scale + offset))
+    return low - abs(scale) / 2, high + abs(scale) / 2
+
+
+def _float_type(dtype: np.dtype) -> np.dtype:
+    return dtype if dtype.kind == "f" else np.dtype(np.float64)
+
+
+def _masked(
+    block: np.ndarray, hole: tuple[float, float] | None, limits: tuple[float, float] | None
+) -> np.ndarray:
+    missing: Any = False
+    if hole is not None:
+        value, reach = np.float64(hole[0]), hole[1]
+        missing = (block >= value - reach) & (block <= value + reach)
+    if limits is not None:
+        missing = missing | (block < np.float64(limits[0])) | (block > np.float64(limits[1]))
+    if not np.any(missing):
+        return block
+    return np.where(missing, np.nan, block.astype(_float_type(block.dtype), copy=False))
+
+
+def converted(variable: xr.Variable, scale: float, offset: float) -> xr.Variable:
+    """``variable * scale + offset`` in float64, where never-written cells stay missing."""
+    convert = functools.partial(_convert, scale=scale, offset=offset)
+    data = variable.data
+    data = convert(data) if variable.chunks is None else data.map_blocks(convert, dtype=np.float64)
+    return xr.Variable(variable.dims, data)
+
+
+def _convert(block: np.ndarray, scale: float, offset: float) -> np.ndarray:
+    values = np.array(block, np.float64)
+    values[np.abs(values) >= FLOAT_FILL * (1 - 1e-6)] = np.nan
+    values *= scale
+    values += offset
+    return values

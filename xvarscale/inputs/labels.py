@@ -1,0 +1,342 @@
+"""Matching the dims of observations, weights or a model to a forecast's, by label."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Collection, Hashable, Iterator, Sequence
+
+import numpy as np
+import xarray as xr
+
+from xvarscale.forecast import UNNAMED
+from xvarscale.inputs.coordinates import (
+    Labels,
+    collapsed,
+    identical,
+    read,
+    show,
+    show_coord,
+    spread_over,
+)
+from xvarscale.inputs.gather import Positions, gather
+from xvarscale.inputs.lookup import GEOGRAPHIC, MISSING, REPEATED, Key, find, make_key
+from xvarscale.inputs.roles import is_station_id
+
+# A forecast for a station may carry the position of its grid point.
+_STATION_SLACK_DEGREES = 1.0
+_GRID_SLACK_DEGREES = 2e-3
+
+
+def locate(
+    cells: xr.Dataset, forecast: xr.DataArray, dims: Sequence[str], *, allow_unknown: bool
+) -> dict[str, xr.Variable]:
+    """Find a forecast's cells among those of a model.
+
+    Parameters
+    ----------
+    cells
+        Carries the model's coordinates.
+    forecast
+        The data the model is applied to.
+    dims
+        The model's feature dims.
+    allow_unknown
+        Whether a label the model never saw gives -1 instead of an error.
+
+    Returns
+    -------
+    For each of `dims`, integer positions along it, on the forecast's own dims.
+    """
+    matcher = Matcher(
+        Labels.of(cells, "the model"),
+        Labels.of(forecast, f"forecast {forecast.name or UNNAMED!r}"),
+        remedy='Select the labels it was trained on, or pass fallback="raw" or "pooled"',
+    )
+    matcher.check_scalars()
+    positions = matcher.match(dims, optional=dims if allow_unknown else ())
+    return {dim: positions[dim] for dim in dims}
+
+
+def align_to(array: xr.DataArray, forecast: xr.DataArray, what: str) -> xr.Variable:
+    """Put `array` on a forecast's labels and dim names. `what` names it in an error.
+
+    The result has only the dims along which `array` runs, in the forecast's order.
+    """
+    matcher = Matcher(
+        Labels.of(array, what),
+        Labels.of(forecast, f"forecast {forecast.name or UNNAMED!r}"),
+        remedy="Give a value for each of the forecast's labels",
+    )
+    positions = matcher.match(array.dims, spare_singles=True)
+    spanned = {dim for position in positions.values() for dim in position.dims}
+    sizes = {dim: size for dim, size in forecast.sizes.items() if dim in spanned}
+    chunks = forecast.variable.chunksizes if array.chunks else {}
+    aligned = gather(array.variable, positions, sizes, chunks)
+    aligned.attrs = array.attrs
+    return aligned
+
+
+class Matcher:
+    """Finds where each label of `wanted`, a forecast, sits in `source`."""
+
+    def __init__(
+        self, source: Labels, wanted: Labels, remedy: str, warn_unlabelled: bool = False
+    ) -> None:
+        self.source, self.wanted = source, wanted
+        self.remedy = remedy  # for a label that the source lacks
+        self.warn_unlabelled = warn_unlabelled
+        self.partners = {name: wanted.counterpart(source, name) for name in source.meanings}
+        self.shared = {
+            name: wanted.coords[partner]
+            for name, partner in self.partners.items()
+            if name in source.coords and partner in wanted.coords
+        }
+        self._settled: set[Hashable] = set()  # coordinates known to agree
+        self._by_position: set[Hashable] = set()  # dims that no real label matched
+
+    def match(
+        self,
+        dims: Sequence[Hashable],
+        *,
+        optional: Collection[Hashable] = (),
+        known: Positions | None = None,
+        spare_singles: bool = False,
+    ) -> Positions:
+        """Positions along the source's `dims`, added to those `known`.
+
+        Only along `optional` dims may a label be absent. With `spare_singles`, a dim of length 1
+        that the forecast lacks is no obstacle.
+        """
+        positions = dict(known or {})
+        for dim in dims:
+            if dim not in positions:
+                open_dims = [other for other in dims if other not in positions]
+                positions |= self._match_dim(dim, open_dims, dim in optional, spare_singles)
+        for name in self.shared:
+            along = self.source.coords[name].dims
+            if name not in self._settled and along and set(along) <= set(positions):
+                self._cross_check(name, positions, matched_here=set(along) & set(dims))
+        return positions
+
+    def key(self, name: Hashable) -> Key:
+        """A coordinate that both sides have, on one scale."""
+        what = f"{name!r} of {self.source.owner} and {self.wanted.owner}"
+        meant = self.source.meanings[name] or self.wanted.meanings[self.partners[name]]
+        return make_key(self.source.coords[name], self.shared[name], meant, what)
+
+    def agree(self, name: Hashable) -> bool:
+        """Whether a scalar of the source equals every value the forecast has for it."""
+        if identical(self.source.coords[name], self.shared[name]):
+            return True
+        key = self.key(name)
+        return bool(key.agree(key.source, key.wanted).all())
+
+    def check_scalars(self, skip: Collection[Hashable] = ()) -> None:
+        """Refuse another level, lead, place or map projection."""
+        for name, theirs in self.shared.items():
+            ours = self.source.coords[name]
+            if ours.ndim or ours is theirs or name in skip or "grid_mapping_name" in ours.attrs:
+                continue
+            if self.source.identifies(name) and not self.agree(name):
+                raise ValueError(
+                    f"{self.wanted.owner} has {self.partners[name]} = {show_coord(theirs)}, but "
+                    f"{name} = {show_coord(ours)} in {self.source.owner}. Select the same on both "
+                    f"sides, or, if they do belong together, use drop_vars({self.partners[name]!r})"
+                )
+        self._check_projection()
+
+    def _check_projection(self) -> None:
+        ours, theirs = _projection(self.source), _projection(self.wanted)
+        for name in ours.keys() & theirs.keys():
+            one, other = np.ravel(ours[name]), np.ravel(theirs[name])
+            if name == "grid_mapping_name":
+                differs = ours[name] != theirs[name]
+            elif one.dtype.kind in "fiu" and other.dtype.kind in "fiu" and one.size == other.size:
+                turn = 360 if "longitude" in name else np.inf
+                gap = np.abs(one - other) % turn
+                differs = (np.minimum(gap, turn - gap) > 1e-4 + 1e-6 * np.abs(one)).any()
+            else:
+                continue
+            if differs:
+                raise ValueError(
+                    f"{self.wanted.owner} is on another map projection than {self.source.owner}: "
+                    f"{name} is {theirs[name]} against {ours[name]}. Regrid one to the other"
+                )
+
+    def _match_dim(
+        self, dim: Hashable, open_dims: list[Hashable], optional: bool, spare_singles: bool
+    ) -> Positions:
+        partner, size = self.partners[dim], self.source.sizes[dim]
+        along = [name for name in self.shared if dim in self.source.coords[name].dims]
+        same_length = self.wanted.sizes.get(partner) == size
+        if same_length and all(self._is_identical(name) for name in along):
+            self._settled.update(along)
+            if not along:
+                self._warn_if_half_labelled(dim, partner)
+            return {dim: xr.Variable((partner,), np.arange(size))}
+
+        if dim not in self.shared or self._only_counts(dim):
+            attempts = []
+            for names in self._other_keys(dim, along, open_dims):
+                found, found_dims = self._find(names)
+                if (found >= 0).all():
+                    return self._positions(names, found, found_dims, optional)
+                if (found != REPEATED).all():
+                    attempts.append((names, found, found_dims))
+            if attempts:
+                return self._positions(*attempts[0], optional)
+            self._by_position.add(dim)
+        if dim in self.shared:
+            return self._positions([dim], *self._find([dim]), optional)
+        if same_length:
+            return {dim: xr.Variable((partner,), np.arange(size))}
+        if size == 1 and partner not in self.wanted.sizes and (spare_singles or partner):
+            return {dim: xr.Variable((), 0)}
+        raise self._unmatched(dim)
+
+    def _is_identical(self, name: Hashable) -> bool:
+        ours, theirs = self.source.coords[name], self.shared[name]
+        in_order = tuple(self.partners[dim] for dim in ours.dims) == theirs.dims
+        return in_order and identical(ours, theirs)
+
+    def _only_counts(self, dim: Hashable) -> bool:
+        return _is_counter(self.source.coords[dim]) or _is_counter(self.shared[dim])
+
+    def _other_keys(
+        self, dim: Hashable, along: list[Hashable], open_dims: list[Hashable]
+    ) -> Iterator[list[Hashable]]:
+        """Sets of coordinates that may label a dim better than its index, the surest first."""
+        coords = self.source.coords
+        usable = [name for name in along if name != dim and set(coords[name].dims) <= {*open_dims}]
+        flat = [name for name in usable if coords[name].ndim == 1]
+        place = [name for name in usable if self.source.meanings[name] in GEOGRAPHIC]
+        ids = [name for name in flat if is_station_id(name, coords[name])]
+        yield from ([name] for name in ids)
+        if len(place) > 1 and coords[place[0]].ndim == coords[place[1]].ndim:
+            yield place
+            if ids and coords[place[0]].ndim == 1:
+                yield place + ids
+        yield from ([name] for name in flat if coords[name].dtype.kind in "OSU" and name not in ids)
+        if flat and dim not in self.shared:
+            yield flat
+
+    def _find(self, names: list[Hashable]) -> tuple[np.ndarray, tuple[Hashable, ...]]:
+        """Flat positions in the first coordinate, and the forecast dims they are on."""
+        own_dims = self.source.coords[names[0]].dims
+        spanned = {dim for name in names for dim in self.shared[name].dims}
+        dims = tuple(dim for dim in self.wanted.sizes if dim in spanned)
+        shape = [self.wanted.sizes[dim] for dim in dims]
+        keys = []
+        for name in names:
+            key = self.key(name)
+            ours = spread_over(key.source, self.source.coords[name].dims, own_dims)
+            theirs = np.broadcast_to(spread_over(key.wanted, self.shared[name].dims, dims), shape)
+            keys.append(Key(ours, theirs, key.tolerance, key.is_longitude))
+        return find(keys), dims
+
+    def _positions(
+        self, names: list[Hashable], found: np.ndarray, dims: tuple[Hashable, ...], optional: bool
+    ) -> Positions:
+        name, ours = names[0], self.source.coords[names[0]]
+        for code in (REPEATED,) if optional else (REPEATED, MISSING):
+            if (found == code).any():
+                raise self._not_found(names, found == code, dims, code)
+        self._settled.update(names)
+        if ours.ndim == 1:
+            return {ours.dims[0]: xr.Variable(dims, found)}
+        places = np.unravel_index(np.maximum(found, 0), self.source.coords[name].shape)
+        return {
+            dim: collapsed(
+                xr.Variable(dims, np.where(found < 0, MISSING, place)), _plural(self, dims)
+            )
+            for dim, place in zip(ours.dims, places, strict=True)
+        }
+
+    def _cross_check(self, name: Hashable, positions: Positions, matched_here: set) -> None:
+        """Refuse a match that a second coordinate contradicts."""
+        ours, theirs = self.source.coords[name], self.shared[name]
+        meant = self.source.meanings[name]
+        decisive = meant in (*GEOGRAPHIC, "valid") or is_station_id(name, ours)
+        by_position = bool(matched_here & self._by_position)
+        if not matched_here or not (decisive or by_position):
+            return
+        picks = [positions[dim] for dim in ours.dims]
+        dims = list(dict.fromkeys(dim for part in (theirs, *picks) for dim in part.dims))
+        at = tuple(spread_over(pick.values, pick.dims, dims) for pick in picks)
+        slack = 0.0
+        if meant in GEOGRAPHIC and not by_position:
+            slack = _STATION_SLACK_DEGREES if ours.ndim == 1 else _GRID_SLACK_DEGREES
+        key = self.key(name)
+        wrong = ~key.agree(key.source[at], spread_over(key.wanted, theirs.dims, dims), slack)
+        for pick in at:
+            wrong = wrong & (pick >= 0)
+        if wrong.any():
+            found, expected = (
+                show(np.broadcast_to(values, wrong.shape)[wrong])
+                for values in (read(ours)[at], spread_over(read(theirs), theirs.dims, dims))
+            )
+            raise ValueError(
+                f"along {list(ours.dims)}, {self.wanted.owner} has {self.partners[name]} = "
+                f"{expected} where it is {found} in {self.source.owner}. Bring both to the same "
+                f"places and times, or, if that does not matter, use drop_vars({name!r})"
+            )
+
+    def _warn_if_half_labelled(self, dim: Hashable, partner: Hashable) -> None:
+        lone = self.source.coords.get(dim, self.wanted.coords.get(partner))
+        if self.warn_unlabelled and lone is not None and lone.size > 1 and not _is_counter(lone):
+            warnings.warn(
+                f"only one of {self.wanted.owner} and {self.source.owner} has labels along "
+                f"{dim!r}, so they are paired by position. Use assign_coords to label both",
+                stacklevel=2,
+            )
+
+    def _not_found(
+        self, names: list[Hashable], where: np.ndarray, dims: tuple[Hashable, ...], code: int
+    ) -> ValueError:
+        theirs = self.shared[names[0]]
+        labels = np.broadcast_to(spread_over(read(theirs), theirs.dims, dims), where.shape)[where]
+        listed = f"{self.partners[names[0]]} = {show(labels, theirs.attrs.get('units'))}"
+        if code == REPEATED:
+            return ValueError(
+                f"{listed} of {self.wanted.owner} occurs more than once in {self.source.owner}. "
+                f"Keep one of each, as with drop_duplicates({names[0]!r})"
+            )
+        return ValueError(
+            f"{labels.size} of the {where.size} {' and '.join(map(str, names))} labels of "
+            f"{self.wanted.owner} are not in {self.source.owner}: {listed} against "
+            f"{show_coord(self.source.coords[names[0]])}. {self.remedy}"
+        )
+
+    def _unmatched(self, dim: Hashable) -> ValueError:
+        partner, size = self.partners[dim], self.source.sizes[dim]
+        if partner in self.wanted.sizes:
+            return ValueError(
+                f"{dim!r} has length {size} in {self.source.owner} and "
+                f"{self.wanted.sizes[partner]} in {self.wanted.owner}, and no labels that both "
+                "share. Use assign_coords to label it on both sides"
+            )
+        return ValueError(
+            f"{self.wanted.owner}, with dims {list(self.wanted.sizes)}, has nothing to match the "
+            f"dim {dim!r} (length {size}) of {self.source.owner}. Rename the dim if it is spelled "
+            "otherwise, or select one of its labels and keep that as a coordinate on both sides"
+        )
+
+
+def _plural(matcher: Matcher, dims: Sequence[Hashable]) -> list[Hashable]:
+    return [dim for dim in dims if matcher.wanted.sizes[dim] > 1]
+
+
+def _is_counter(index: xr.Variable) -> bool:
+    """Whether labels merely number the rows, and so say nothing about which row is which."""
+    if index.dtype.kind not in "iu" or not index.size or "cf_role" in index.attrs:
+        return False
+    values = read(index)
+    return values.min() in (0, 1) and values.max() - values.min() + 1 == math.prod(index.shape)
+
+
+def _projection(labels: Labels) -> dict:
+    for coord in labels.coords.values():
+        if coord.attrs.get("grid_mapping_name", "latitude_longitude") != "latitude_longitude":
+            return coord.attrs
+    return {}

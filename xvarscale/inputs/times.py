@@ -1,0 +1,227 @@
+"""When each forecast verifies, and when each observation was made."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+
+import numpy as np
+import xarray as xr
+
+from xvarscale.inputs import calendars
+from xvarscale.inputs.coordinates import Labels, collapsed, read, show_coord, spread_over
+from xvarscale.inputs.forecasts import with_labels
+from xvarscale.inputs.labels import align_to
+from xvarscale.inputs.roles import TABLE, holds_dates
+
+CENTRE_OF = "centre_of_months"  # marks times as the centres of calendar periods of this length
+
+
+class UnknownTimeError(ValueError):
+    """The labels do not say when the forecasts verify."""
+
+    def __init__(self, labels: Labels, reason: str) -> None:
+        super().__init__(
+            f"cannot tell when {labels.owner} verifies: {reason}. Pass valid_time=, a coordinate's "
+            "name or a DataArray such as start + lead; from the shell, a lead unit or offset"
+        )
+
+
+def valid_time_from_lead(
+    data: xr.Dataset | xr.DataArray,
+    *,
+    lead_unit: str | None = None,
+    offset: float | str | None = None,
+) -> xr.DataArray:
+    """Start + lead + offset, to pass as ``valid_time=``.
+
+    Parameters
+    ----------
+    data
+        The forecasts.
+    lead_unit
+        The unit of a numeric lead, from ``"seconds"`` to ``"years"``; by default its `units`.
+    offset
+        A number in the lead's unit, or text with its own, as in ``"-12 hours"``.
+    """
+    data = with_labels(data) if isinstance(data, xr.Dataset) else data
+    labels = Labels.of(data, "the forecast")
+    roles = labels.roles
+    unit = None if lead_unit is None else _known_unit(lead_unit)
+    if unit is None and roles.valid in labels.coords:
+        origin, steps = labels.coords[roles.valid], []
+    else:
+        origin, steps = _start(labels), [_lead(labels, unit)]
+    if offset is not None:
+        text = str(offset).strip()
+        number = text.rstrip("abcdefghijklmnopqrstuvwxyzDH")
+        unit = text[len(number) :] or (steps[0][1] if steps else _lead(labels, None)[1])
+        try:
+            steps.append((xr.Variable((), float(number)), _known_unit(unit)))
+        except ValueError as error:
+            raise ValueError(
+                f"offset {offset!r} is not a number with a unit of time, as in '-12 hours'"
+            ) from error
+    valid = _shifted(labels, origin, steps)
+    coords = {name: data.coords[name] for name in valid.dims if name in data.coords}
+    return xr.DataArray(valid, coords=coords, name="valid_time")
+
+
+def _known_unit(units: str | None) -> str:
+    if (unit := calendars.time_unit(units)) is None:
+        raise ValueError(
+            f"{units!r} is not a unit of time; use seconds, minutes, hours, days, pentads, weeks, "
+            "months, seasons or years"
+        )
+    return unit
+
+
+def decoded(coord: xr.Variable) -> xr.Variable:
+    """A time coordinate in memory, as datetime64, cftime or plain numbers."""
+    attrs = {CENTRE_OF: coord.attrs[CENTRE_OF]} if CENTRE_OF in coord.attrs else None
+    return xr.Variable(coord.dims, calendars.dates(coord), attrs, fastpath=True)
+
+
+def given_times(forecast: xr.DataArray, labels: Labels, given: str | xr.DataArray) -> xr.Variable:
+    """The argument ``valid_time=`` on the forecast's dims."""
+    if isinstance(given, xr.DataArray):
+        loaded = given.copy(data=read(given.variable)) if given.chunks else given
+        valid = decoded(align_to(loaded, forecast, "valid_time"))
+    elif not isinstance(given, str):
+        raise TypeError(
+            f"valid_time= takes a coordinate's name or a DataArray, not {type(given).__name__}"
+        )
+    elif given in labels.coords:
+        valid = decoded(labels.coords[given])
+    else:
+        raise KeyError(
+            f"valid_time: {labels.owner} has no coordinate {given!r}; "
+            f"choose from {list(labels.coords)}"
+        )
+    if valid.dtype.kind not in "fiu" and not holds_dates(valid):
+        raise TypeError(f"valid_time= must hold dates or years, not {show_coord(valid)}")
+    start = labels.coords.get(labels.roles.start)
+    if start is not None and start.dtype.kind == valid.dtype.kind == "M":
+        leads = np.abs((valid - decoded(start)).values)
+        if ((leads > np.timedelta64(0, "s")) & (leads < np.timedelta64(1, "s"))).any():
+            raise ValueError(
+                f"valid_time= is less than a second after the start of {labels.owner}: a number "
+                "added to a date counts nanoseconds. Multiply it by np.timedelta64(1, 'h') or so"
+            )
+    return valid
+
+
+def forecast_times(labels: Labels) -> xr.Variable:
+    """The valid times that a forecast's labels imply."""
+    roles = labels.roles
+    if roles.valid in labels.coords:
+        return decoded(labels.coords[roles.valid])
+    for role, names in roles.ties.items():
+        raise UnknownTimeError(labels, f"{names} could each be its {role} time")
+    start, lead = _start(labels), _lead(labels, None)
+    undeclared = labels.meanings[roles.start] is None and roles.lead not in labels.sizes
+    if undeclared and roles.lead not in TABLE["time"]["start_beside"] and lead[0].values.any():
+        raise UnknownTimeError(
+            labels, f"beside {roles.lead!r}, {roles.start!r} may be the start or the valid time"
+        )
+    return _shifted(labels, start, [lead])
+
+
+def observed_times(labels: Labels, forecast: Labels) -> xr.Variable | None:
+    """When the observations were made; None if they do not say."""
+    # In a Dataset, observations on their own axis inherit the forecast's scalar times.
+    if any(_is_time_axis(labels, dim) for dim in labels.sizes):
+        labels = labels.without(
+            name
+            for name, coord in labels.coords.items()
+            if not coord.ndim and labels.tells_time(name) and name != labels.roles.lead
+        )
+    roles = labels.roles
+    if roles.valid in labels.coords:
+        return decoded(labels.coords[roles.valid])
+    for role, names in roles.ties.items():
+        raise ValueError(
+            f"{names} could each be the {role} time of {labels.owner}; drop all but one"
+        )
+    if roles.start not in labels.coords:
+        years = labels.coords.get("year")
+        return decoded(years) if years is not None and "year" not in forecast.sizes else None
+    counts_from_start = roles.lead is not None and (
+        labels.meanings[roles.start] == "start"
+        or bool(labels.dims_of(roles.lead))
+        or roles.start == forecast.roles.start
+    )
+    if not counts_from_start:
+        return decoded(labels.coords[roles.start])
+    try:
+        return _shifted(labels, _start(labels), [_lead(labels, None)])
+    except UnknownTimeError:
+        return None
+
+
+def _is_time_axis(labels: Labels, dim: Hashable) -> bool:
+    return dim in labels.coords and labels.tells_time(dim) and dim != labels.roles.lead
+
+
+def shared_by_members(times: xr.Variable, realization: str | None) -> xr.Variable | None:
+    """Times without the member dim; None if the members differ, as in a lagged ensemble."""
+    times = collapsed(times, [realization])
+    return None if realization in times.dims else times
+
+
+def _start(labels: Labels) -> xr.Variable:
+    if labels.roles.start not in labels.coords:
+        raise UnknownTimeError(
+            labels, f"none of its coordinates {list(labels.coords)} is a start or a valid time"
+        )
+    return labels.coords[labels.roles.start]
+
+
+def _lead(labels: Labels, unit: str | None) -> tuple[xr.Variable, str | None]:
+    """The lead and its unit, which timedeltas do without."""
+    name = labels.roles.lead
+    if name not in labels.coords:
+        raise UnknownTimeError(
+            labels, f"it starts at {labels.roles.start!r} but has no lead labels"
+        )
+    coord = labels.coords[name]
+    lead = xr.Variable(coord.dims, read(coord), fastpath=True)
+    if lead.dtype.kind == "m":
+        return lead, None
+    if lead.dtype.kind in "fiu":
+        if name in TABLE["time"]["month_numbers"]:
+            return lead - 1.0, "month"
+        unit = unit or calendars.time_unit(coord.attrs.get("units"))
+        if unit or not lead.values.any():
+            return lead, unit or "year"
+    raise UnknownTimeError(labels, f"its lead {name!r} = {show_coord(coord)} has no unit of time")
+
+
+def _shifted(
+    labels: Labels, origin: xr.Variable, steps: list[tuple[xr.Variable, str | None]]
+) -> xr.Variable:
+    spanned = {dim for part in (origin, *(step for step, _ in steps)) for dim in part.dims}
+    dims = [dim for dim in labels.sizes if dim in spanned]
+    times = spread_over(calendars.dates(origin), origin.dims, dims)
+    months, durations = np.zeros(()), []
+    for step, unit in steps:
+        amount = spread_over(step.values, step.dims, dims)
+        if unit in calendars.MONTHS_IN:
+            months = months + amount.astype(np.float64) * calendars.MONTHS_IN[unit]
+        else:
+            durations.append(amount if unit is None else calendars.duration(amount, unit))
+
+    if calendars.calendar_of(times) is None:
+        if durations or times.dtype.kind not in "fiu":
+            raise UnknownTimeError(labels, f"its starts {show_coord(origin)} are not dates")
+        return xr.Variable(dims, times + months / 12)  # plain numbers count years
+    attrs = {}
+    if months.ndim or months:
+        period = calendars.MONTHS_IN.get(steps[0][1] or "", 1)
+        if period != 3 and not durations and (months / period % 1 == 0.5).all():
+            begun = calendars.stamps(times)
+            if (calendars.periods(begun, period) == begun).all():
+                attrs[CENTRE_OF] = period
+        times = calendars.add_months(times, months)
+    for amount in durations:
+        times = calendars.add_duration(times, amount)
+    return xr.Variable(dims, times, attrs, fastpath=True)
