@@ -12,7 +12,7 @@ from xvarscale.methods.emos.pooling import Pool, Spreads, Trust, Typical
 
 FOLDS = 5
 LEVELS = np.array([0, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 1])
-TIE = 1e-6  # of the score: a gain below this is rounding
+TIE = 1e-9  # of the score: a gain below this is rounding
 
 
 def tune(cases: Cases, start: np.ndarray) -> Pool | None:
@@ -22,13 +22,17 @@ def tune(cases: Cases, start: np.ndarray) -> Pool | None:
     trial = _Trial(cases, start)
     line = pooling.pool_lines(local.fit_line(cases), cases.mass * trial.per_unit**2)
 
-    trust = _choose(Trust(), ["pooled_bias", "pooled_tilt"], trial.score_mean)
+    shifted = _choose(Trust(), ["pooled_bias"], trial.score_mean)
+
     # A cell never seen has no centre and no usual spread: it gets the pooled line alone.
+    trust = _choose(shifted, ["pooled_tilt"], trial.score_mean)
     floor, _, gain = pooling.pool_spread(trial.test, trial.correct(trust)[0], 0.0)
     tilt = trust.pooled_tilt * line.tilt * np.average(trial.steady, weights=cases.mass)
     unseen = Calibration(line.centre, trust.pooled_bias * line.bias, tilt, floor, gain)
 
-    trust = _choose(trust, ["anomaly_tilt", "local_bias", "local_tilt"], trial.score_mean)
+    # The local bias goes first, or a tilt would stand in for it, and again once tilts are known.
+    order = ["local_bias", "pooled_tilt", "anomaly_tilt", "local_bias", "local_tilt"]
+    trust = _choose(shifted, order, trial.score_mean)
     corrected, used = trial.correct(trust)
     spread = pooling.pool_spread(trial.test, corrected, pooling.cell_variance(trial.train))
     spreads = Spreads.fit(trial.train, corrected, used, spread)

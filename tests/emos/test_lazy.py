@@ -1,0 +1,110 @@
+"""Dask input gives the same parameters, from one read, without holding the moments."""
+
+import gc
+import pickle
+import tracemalloc
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+import xarray as xr
+
+from tests.emos.simulate import Archive, assert_same, fit, simulate
+from tests.helpers import nothing_computes
+from xvarscale.methods.emos import layout, lazy, stages
+from xvarscale.methods.emos.pieces import Spilled
+
+DIMS = ("y", "time", "x")
+WEIGHT = xr.Variable("time", np.linspace(1, 2, 24))
+MEMBERSHIP = np.arange(24) % 3 != np.arange(2)[:, None]
+
+
+@pytest.fixture
+def archive():
+    fields = simulate("stations", 24, 42)
+    fields.observed[:, :9] = np.nan
+    return Archive(*(field.reshape(24, 6, 7).swapaxes(0, 1) for field in fields))
+
+
+@pytest.fixture
+def spill_folder(monkeypatch, tmp_path):
+    monkeypatch.setattr(lazy, "SPILL_ABOVE", 0)
+    with dask.config.set({"temporary-directory": str(tmp_path)}):
+        yield tmp_path
+
+
+def chunked(archive, chunks):
+    return Archive(*(da.from_array(field, chunks) for field in archive))
+
+
+@pytest.mark.parametrize("chunks", [-1, (-1, 1, -1), (2, -1, 3), (4, 7, 5)])
+@pytest.mark.parametrize("sample", [("time",), ("x", "time"), DIMS])
+def test_any_chunking_gives_the_same_bits(archive, chunks, sample, monkeypatch):
+    monkeypatch.setattr(layout, "MOST_CASES", 300)  # so that cells and cases are both sampled
+    monkeypatch.setattr(layout, "TUNING_CASES", 100)
+    with nothing_computes():
+        found = fit(chunked(archive, chunks), WEIGHT, MEMBERSHIP, DIMS, sample)
+    expected = fit(archive, WEIGHT, MEMBERSHIP, DIMS, sample)
+    assert {name: found[name].shape for name in found} == {n: v.shape for n, v in expected.items()}
+    assert_same(dask.compute(found)[0], expected, tolerance=0)
+
+
+@pytest.mark.parametrize("lazy_field", [*Archive._fields, "weight"])
+def test_one_lazy_input_makes_the_result_lazy(archive, lazy_field):
+    fields = archive._asdict() | {"weight": WEIGHT}
+    field = fields[lazy_field]
+    fields[lazy_field] = field.chunk(5) if lazy_field == "weight" else da.from_array(field, 5)
+    weight = fields.pop("weight")
+    with nothing_computes():
+        found = fit(Archive(**fields), weight, dims=DIMS)
+    assert all(isinstance(values, da.Array) for values in found.values())
+    assert_same(dask.compute(found)[0], fit(archive, WEIGHT, dims=DIMS))
+
+
+@pytest.mark.parametrize("wanted", [["theta"], ["theta", "slope", "pooled_floor"]])
+def test_each_chunk_is_read_and_the_pool_learnt_once(archive, wanted, monkeypatch):
+    reads, tunings, tune = [], [], stages.tune
+
+    def read(block, block_id):
+        reads.append(block_id)
+        return block
+
+    monkeypatch.setattr(stages, "tune", lambda *args: tunings.append(1) or tune(*args))
+    fields = chunked(archive, (3, 8, 4))
+    mean = fields.mean.map_blocks(read, meta=np.empty((0, 0, 0)))
+    fitted = fit(fields._replace(mean=mean), dims=DIMS)
+    dask.compute([fitted[name] for name in wanted])
+    assert sorted(reads) == list(np.ndindex(mean.numblocks))
+    assert len(tunings) == 1
+
+
+def test_spilled_moments_travel_between_workers(archive, client, spill_folder):
+    (found,) = dask.compute(fit(chunked(archive, (3, 5, -1)), dims=DIMS), scheduler=client)
+    assert_same(found, fit(archive, dims=DIMS))
+
+
+def test_a_spilled_array_needs_no_shared_disk(spill_folder):
+    values = np.arange(24.0).reshape(4, 3, 2)
+    message = pickle.dumps(Spilled(values))
+    assert not list(spill_folder.iterdir())
+    np.testing.assert_array_equal(pickle.loads(message)[1:3], values[1:3])
+
+
+def test_moments_wait_on_disk_and_are_removed(spill_folder, monkeypatch):
+    for name in ("BLOCK_CASES", "TUNING_CASES"):
+        monkeypatch.setattr(layout, name, 2**14)
+    fit(simulate("perfect", 3, 3))  # compile first
+    mean, noise = (
+        da.random.default_rng(s).normal(size=(400, 4000), chunks=(20, -1)) for s in (0, 1)
+    )
+    theta = fit(Archive(mean, 1 + 0 * mean, mean + noise))["theta"]
+    tracemalloc.start()
+    try:
+        theta.compute(scheduler="sync")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    gc.collect()
+    assert peak < 3 * mean.nbytes / 2
+    assert not list(spill_folder.iterdir())
