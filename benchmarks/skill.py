@@ -1,0 +1,76 @@
+"""Held-out skill of each method on real forecasts: ``python -m benchmarks.skill [FOLDER]``.
+
+Each file in ``FOLDER/paired`` holds ``forecast``, ``obs`` and a coordinate ``train`` that marks the
+earlier starts. Every cell is fitted on those, with default settings, and scored on the others.
+"""
+
+import argparse
+import os
+import warnings
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from scipy.stats import gmean, norm
+
+import xvarscale  # noqa: F401 (registers the accessor)
+from benchmarks.timing import print_table
+
+METHODS = ("nll", "ratio", "emos")
+DEFAULT_FOLDER = Path(__file__).resolve().parents[2] / "shared" / "data"
+
+
+def crps(error: np.ndarray, stddev: np.ndarray) -> np.ndarray:
+    """The Gaussian CRPS, from SciPy so that the package does not mark its own work."""
+    z = error / np.where(stddev > 0, stddev, 1)
+    score = stddev * (z * (2 * norm.cdf(z) - 1) + 2 * norm.pdf(z) - 1 / np.sqrt(np.pi))
+    return np.where(stddev == 0, abs(error), score)
+
+
+def score(mean: xr.DataArray, stddev: xr.DataArray, observed: xr.DataArray) -> tuple[float, float]:
+    """The mean CRPS and the coverage of the 90% interval, over all cases with an observation."""
+    error, spread, seen = (
+        field.transpose(*mean.dims).values
+        for field in xr.broadcast(observed - mean, stddev, observed.notnull())
+    )
+    error, spread = error[seen], spread[seen]
+    return crps(error, spread).mean(), np.mean(abs(error) <= norm.ppf(0.95) * spread)
+
+
+def held_out(path: Path) -> np.ndarray:
+    """CRPS and coverage, in a row for the raw forecast and one for each method."""
+    data = xr.load_dataset(path)
+    train, test = data.isel(time=data.train.values), data.isel(time=~data.train.values)
+    members = test.forecast.astype(float)
+    rows = [score(members.mean("member"), members.std("member"), test.obs)]
+    for method in METHODS:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*Use method='ratio'")
+            model = train.varscale.fit("obs", method=method, sample="time")
+        calibrated = test.varscale.transform(model, fallback="raw")
+        rows.append(score(calibrated.forecast_mean, calibrated.forecast_stddev, test.obs))
+    return np.array(rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    default = os.environ.get("XVARSCALE_DATA", DEFAULT_FOLDER)
+    parser.add_argument("folder", nargs="?", type=Path, default=default)
+    paired = parser.parse_args().folder / "paired"
+    paths = sorted(paired.glob("*.nc"))
+    if not paths:
+        parser.error(f"no netCDF files in {paired}")
+    crps, coverage = np.moveaxis([held_out(path) for path in paths], -1, 0)
+    skill, names = crps[:, 1:] / crps[:, :1], [path.stem for path in paths]
+
+    def row(label: str, values: np.ndarray) -> list[str]:
+        return [label, *(f"{value:.3f}" for value in values)]
+
+    rows = [*map(row, names, skill), row("geometric mean", gmean(skill))]
+    print_table(["CRPS ÷ raw", *METHODS], rows)
+    rows = [*map(row, names, coverage), row("mean", coverage.mean(0))]
+    print_table(["90% coverage", "raw", *METHODS], rows)
+
+
+if __name__ == "__main__":
+    main()
