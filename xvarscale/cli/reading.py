@@ -1,0 +1,167 @@
+"""Opening what the command line names, lazily."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xvarscale.cli.parsing import Field
+from xvarscale.fitting import merge
+from xvarscale.inputs.archive import open_archive
+from xvarscale.inputs.archive.formats import Paths, expand_paths
+from xvarscale.inputs.archive.parts import field_names
+from xvarscale.inputs.forecasts import variable_of, with_labels
+from xvarscale.inputs.pairing import valid_time_from_lead
+from xvarscale.inputs.roles import find_time_roles
+from xvarscale.model import Model, load
+from xvarscale.storage.files import DUMP_SUFFIXES
+from xvarscale.storage.netcdf import is_classic_model_file
+
+Options = Mapping[str, Any]
+
+
+def named_files(*given: Any) -> list[Path]:
+    """Every file behind these paths, globs and fields, however they are nested.
+
+    Text may be a glob, and a `Path` is one file.
+    """
+    found = []
+    for item in given:
+        if isinstance(item, Field):
+            found += named_files(item.path)
+        elif isinstance(item, Path):
+            found.append(item.expanduser())
+        elif isinstance(item, str):
+            found += expand_paths(item)
+        elif isinstance(item, tuple | Mapping):
+            found += named_files(*(item.values() if isinstance(item, Mapping) else item))
+    return found
+
+
+def training_files(forecast: Paths, pairing: Options) -> list[Path]:
+    """The files that `open_training` reads."""
+    return named_files(forecast, *map(pairing.get, ("obs", "weights", "valid_time")))
+
+
+def load_model(path: str, variables: Sequence[str] | None) -> Model:
+    """A saved model, or some of its variables."""
+    model = load(path)
+    return model if variables is None else merge(model[name] for name in dict.fromkeys(variables))
+
+
+def is_model_file(path: Path) -> bool:
+    """Whether a file that holds a model holds nothing else, unlike a forecast that carries one."""
+    return path.suffix.lower() in DUMP_SUFFIXES or (path.is_file() and is_classic_model_file(path))
+
+
+def open_files(paths: Paths, opening: Options, prefix: str = "") -> xr.Dataset:
+    """`open_archive` and a selection, with the options whose names start with ``prefix``."""
+    data = open_archive(
+        paths,
+        realization=opening.get(f"{prefix}realization"),
+        variables=opening.get(f"{prefix}open_variables"),
+        along=opening.get(f"{prefix}along", ()),
+        **{key: opening.get(prefix + key) for key in ("chunks", "preprocess", "grib_options")},
+    )
+    for dim, labels in opening.get(f"{prefix}sel", {}).items():
+        data = _select(data, dim, labels)
+    return data
+
+
+def open_training(
+    forecast: Paths, pairing: Options, opening: Options
+) -> tuple[xr.Dataset, dict[str, Any]]:
+    """The forecasts, and the arguments that pair them with their observations."""
+    arguments = dict(pairing)
+    obs, target = arguments.pop("obs"), arguments.get("target")
+    lead = {key: arguments.pop(key) for key in ("lead_unit", "offset") if key in arguments}
+    if not obs and target is None:
+        raise click.UsageError("Name the observations with --obs FILES or --target NAME.")
+    if not obs and (unused := [key for key in opening if key.startswith("obs_")]):
+        raise click.UsageError(f"--{unused[0].replace('_', '-')} needs --obs.")
+    if lead and "valid_time" in arguments:
+        raise click.UsageError("Give either --valid-time, or --lead-unit and --offset.")
+
+    data = open_files(forecast, {"realization": pairing.get("realization"), **opening})
+    if obs:
+        arguments["target"] = _observed(open_files(obs, opening, prefix="obs_"), target)
+    if "weights" in arguments:
+        arguments["weights"] = open_field(arguments["weights"], data, "--weights")
+    if lead:
+        arguments["valid_time"] = valid_time_from_lead(data, **lead)
+    elif times := arguments.get("valid_time"):  # a model remembers a name, but not an array
+        arguments["valid_time"] = (
+            open_field(times, data, "--valid-time") if times.path else times.name
+        )
+    return data, arguments
+
+
+def open_field(field: Field, forecasts: xr.Dataset, option: str) -> xr.DataArray:
+    """The array that an option points to."""
+    data = forecasts if field.path is None else open_archive(field.path)
+    if field.name is None:
+        names = field_names(data)
+        if len(names) != 1:
+            raise ValueError(f"{option}: {field.path} holds {names}. Name one, as in FILE:NAME.")
+        return data[names[0]]
+    if field.name not in data.variables:
+        where = field.path or "the forecasts, and no file of that name"
+        raise KeyError(
+            f"{option}: there is no {field.name!r} in {where}. Choose from {list(data.variables)}."
+        )
+    return data[field.name]
+
+
+def times_found(data: xr.Dataset, pairing: Options) -> dict[str, str]:
+    """The coordinates that place the forecasts in time, as a line of the summary."""
+    roles = asdict(find_time_roles(with_labels(data)))
+    if times := pairing.get("valid_time"):
+        roles["valid"] = times.name or times.path
+    found = [f"{role}: {roles[role]}" for role in ("start", "lead", "valid") if roles[role]]
+    found += [f"{key}: {pairing[key]}" for key in ("lead_unit", "offset") if key in pairing]
+    return {"times": ", ".join(found)} if found else {}
+
+
+def _observed(observations: xr.Dataset, target: str | Mapping[str, str] | None) -> Any:
+    if target is None:
+        return observations
+    observations = with_labels(observations)
+    if isinstance(target, str):
+        return variable_of(observations, target, "--target")
+    return {key: variable_of(observations, name, "--target") for key, name in target.items()}
+
+
+def _select(data: xr.Dataset, dim: str, text: str) -> xr.Dataset:
+    """Select ``a``, ``a,b`` or ``a..b``. A dim stays, even with one label left."""
+    if dim not in data.indexes:
+        raise KeyError(f"Cannot select along {dim!r}. Choose from {list(data.indexes)}.")
+    index = data.indexes[dim]
+    positions = xr.DataArray(np.arange(len(index)), {dim: index}, dim)
+    kept = np.zeros(len(index), bool)
+    for item in text.split(","):
+        try:
+            ends = [_as_label(end.strip(), index) for end in item.split("..", 1)]
+            found = positions.sel({dim: slice(*ends) if len(ends) == 2 else ends[0]}).values
+        except (KeyError, ValueError, TypeError):
+            found = np.empty(0, int)
+        if not found.size:
+            raise ValueError(f"{dim}={item} selects nothing from {index[0]} to {index[-1]}.")
+        kept[found] = True
+    return data.isel({dim: np.flatnonzero(kept)})
+
+
+def _as_label(text: str, index: pd.Index) -> Any:
+    if not text:
+        return None
+    if index.dtype.kind in "fiu":
+        return float(text)
+    if index.dtype.kind == "m":
+        return pd.Timedelta(text)
+    return text.encode() if isinstance(index[0], bytes) else text  # xarray parses dates itself

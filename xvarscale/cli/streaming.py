@@ -1,0 +1,144 @@
+"""Writing lazy Datasets to netCDF in bounded memory.
+
+Workers only compute, and this process alone writes. HDF5 is not safe with several writers, and a
+cluster need not see the output's disk. Several files are written in one pass over their input.
+"""
+
+from __future__ import annotations
+
+import errno
+import math
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import dask
+import dask.array as da
+import xarray as xr
+from dask.base import get_scheduler
+from dask.core import flatten
+from dask.optimization import cull
+from dask.order import order
+from xarray.backends.common import ArrayWriter
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
+
+from xvarscale.cli import console
+from xvarscale.cli.running import Runner
+
+# Two batches are in memory: one is written while the next is computed.
+BATCH_BYTES_PER_THREAD = 32 * 2**20
+LARGEST_BATCH_BYTES = 256 * 2**20
+STORED_CHUNK_BYTES = 4 * 2**20
+
+
+class Block(NamedTuple):
+    """One Dask chunk, and its place in a file."""
+
+    key: Any
+    variable: Any
+    region: tuple[slice, ...]
+    nbytes: int
+
+
+def write_netcdf(datasets: Mapping[Path, xr.Dataset], runner: Runner) -> None:
+    """Write each Dataset to its path."""
+    pending = ArrayWriter()  # takes the Dask arrays, encoded, and writes all others at once
+    with ExitStack() as stack:
+        for path, dataset in datasets.items():
+            store = stack.enter_context(_new_file(path))
+            with _writing():
+                _with_stored_chunks(dataset).dump_to_store(store, writer=pending)
+        report = stack.enter_context(console.progress("writing"))
+        done, total = 0, sum(array.nbytes for array in pending.sources)
+        for block, values in _computed_blocks(pending.sources, pending.targets, runner):
+            with _writing():
+                block.variable[block.region or ...] = values
+            if report:
+                report(done := done + block.nbytes, total)
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:  # how netCDF4 reports a failed write, without its cause
+        raise OSError(errno.EIO, f"the disk may be full ({error})") from error
+
+
+@contextmanager
+def _new_file(path: Path) -> Iterator[Any]:
+    store = xr.backends.NetCDF4DataStore.open(path, "w", lock=NETCDF4_PYTHON_LOCK)
+    try:
+        store.ds.set_fill_off()  # or every variable is written twice
+        yield store
+    except Exception:
+        with suppress(RuntimeError):
+            store.close()
+        raise
+    with _writing():
+        store.close()
+
+
+def _with_stored_chunks(dataset: xr.Dataset) -> xr.Dataset:
+    """Cut compressed variables where their blocks are cut, so that none is compressed twice."""
+    dataset = dataset.copy(deep=False)
+    for variable in dataset.variables.values():
+        if variable.chunks and variable.encoding.get("zlib"):
+            shape = [math.gcd(*(lengths[:-1] or lengths)) for lengths in variable.chunks]
+            for axis in range(len(shape) - 1):
+                if math.prod(shape) * variable.dtype.itemsize > STORED_CHUNK_BYTES:
+                    shape[axis] = 1
+            variable.encoding.update(chunksizes=tuple(shape), original_shape=variable.shape)
+    return dataset
+
+
+def _computed_blocks(
+    arrays: Sequence[da.Array], variables: Sequence[Any], runner: Runner
+) -> Iterator[tuple[Block, Any]]:
+    """Every block with its values, a batch at a time."""
+    keys = [list(flatten(array.__dask_keys__())) for array in arrays]
+    if not keys:
+        return
+    whole = dask.highlevelgraph.HighLevelGraph.merge(*(array.dask for array in arrays))
+    graph = dict(da.optimize(whole, keys))
+    rank = order(graph)  # which puts blocks that come from the same read next to each other
+    blocks = sorted(
+        (block for item in zip(arrays, keys, variables, strict=True) for block in _blocks(*item)),
+        key=lambda block: rank[block.key],
+    )
+    get = get_scheduler()
+
+    def compute(batch: list[Block]) -> list[tuple[Block, Any]]:
+        wanted = [block.key for block in batch]
+        return list(zip(batch, get(cull(graph, wanted)[0], wanted), strict=True))
+
+    ahead, running = ThreadPoolExecutor(1), []
+    try:
+        for batch in _batches(blocks, runner.threads):
+            running.append(ahead.submit(compute, batch))
+            if len(running) > 1:
+                yield from running.pop(0).result()
+        yield from running.pop().result()
+    finally:
+        ahead.shutdown(wait=False, cancel_futures=True)
+
+
+def _blocks(array: da.Array, keys: Sequence[Hashable], variable: Any) -> Iterator[Block]:
+    for key, region in zip(keys, da.core.slices_from_chunks(array.chunks), strict=True):
+        size = math.prod(span.stop - span.start for span in region)
+        yield Block(key, variable, region, size * array.dtype.itemsize)
+
+
+def _batches(blocks: Sequence[Block], threads: int) -> Iterator[list[Block]]:
+    budget = min(threads * BATCH_BYTES_PER_THREAD, LARGEST_BATCH_BYTES)
+    batch: list[Block] = []
+    size = 0
+    for block in blocks:
+        if size >= budget:
+            yield batch
+            batch, size = [], 0
+        batch.append(block)
+        size += block.nbytes
+    yield batch
