@@ -35,6 +35,7 @@ def feature_dims(count: int) -> list[str]:
 
 def unlabelled_record(theta: np.ndarray) -> Record:
     """The record of a model that is nothing but θ."""
+    theta = theta.squeeze()  # as netcal does with its input; one θ then applies on any grid
     dims = feature_dims(theta.ndim)
     parameters = xr.Dataset({"theta": (dims, np.array(theta, np.float64))})
     return Record({"method": "nll", "feature": dims}, parameters)

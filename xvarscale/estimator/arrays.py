@@ -1,0 +1,182 @@
+"""The estimator's input: netcal's conventions for ``X`` and ``y``, checked and made plain."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xvarscale.kernels.moments import Source
+from xvarscale.kernels.threads import cores
+
+_FORMS = (
+    "Pass a (mean, stddev) pair, each of shape (N,) or (N, D), or one array of members of shape "
+    "(R, N) or (R, N, D)."
+)
+
+
+class Forecasts:
+    """``X``, with the shape of its cases and the labels that pandas gave them.
+
+    Attributes
+    ----------
+    shape
+        N, then the feature axes: those longer than 1, or else one of length 1, as in netcal.
+    ensemble_size
+        R, or 0 for a pair.
+    index, columns
+        Labels of the samples and of the features, or None.
+    """
+
+    def __init__(self, X: Any) -> None:
+        self.index: pd.Index | None = None
+        self.columns: pd.Index | None = None
+        self.ensemble_size = 0
+        self._stddev: Any = None
+        if isinstance(X, tuple | list):
+            self._read_pair(X)
+        else:
+            self._read_members(X)
+        self._given = X if self._stddev is None else X[1]
+
+    def source(self, *, spread_only: bool = False) -> Source:
+        """The forecasts for the kernels. ``spread_only`` spares reading a pair's mean."""
+        values = self._stddev if spread_only and self._stddev is not None else self._values
+        if self._stddev is not None:
+            source = Source("X", self._cases(values), self._cases(self._stddev), threads=cores())
+        elif is_tensor(values) and not _tensors().is_on_host(values):
+            mean, variance, size = map(self._cases, _tensors().member_moments(values))
+            source = Source("X", mean, variance, True, size, len(values), cores())
+        else:
+            members = _on_host(values).reshape(len(values), *self.shape)
+            source = Source("X", members.transpose(*range(1, members.ndim), 0), threads=cores())
+        if is_tensor(values):
+            source.epsilon = _tensors().epsilon(values)
+        return source
+
+    def observed(self, y: Any) -> np.ndarray:
+        """``y`` in the shape of the cases."""
+        if y is None:
+            raise TypeError("y is missing. Pass the observations, of shape (N,) or (N, D).")
+        values = _numeric(y, "y")
+        if _case_shape(values.shape) != self.shape:
+            raise ValueError(
+                f"y has shape {tuple(values.shape)}, but X holds cases of shape {self.shape}. "
+                "Give one observation per case; an ensemble has its members along axis 0."
+            )
+        self._adopt_labels(y, "y")
+        return self._cases(values)
+
+    def result_dtype(self) -> np.dtype:
+        """What the kernels should write: float32 for floats up to that size, else float64."""
+        values = self._values if self._stddev is None else self._stddev
+        is_float = values.is_floating_point() if is_tensor(values) else values.dtype.kind == "f"
+        return np.dtype(np.float32 if is_float and values.dtype.itemsize <= 4 else np.float64)
+
+    def in_kind(self, result: np.ndarray) -> Any:
+        """A result as a tensor or a masked array, if the spread came as one."""
+        if is_tensor(self._given):
+            return _tensors().like(result, self._given)
+        if isinstance(self._given, np.ma.MaskedArray):
+            return np.ma.masked_invalid(result, copy=False)
+        return result
+
+    def _read_pair(self, X: Any) -> None:
+        if len(X) != 2:
+            raise ValueError(f"X is a {type(X).__name__} of {len(X)} items. {_FORMS}")
+        self._values, self._stddev = _numeric(X[0], "the mean"), _numeric(X[1], "the stddev")
+        mean, stddev = tuple(self._values.shape), tuple(self._stddev.shape)
+        if len(stddev) > max(2, len(mean)) and stddev[-1] == stddev[-2]:
+            raise ValueError(
+                f"The stddev has shape {stddev}, as covariance matrices do, and those cannot be "
+                "scaled. Pass the square roots of their diagonals."
+            )
+        self.shape = _case_shape(mean)
+        if not mean or _case_shape(stddev) != self.shape:
+            raise ValueError(f"The mean has shape {mean} and the stddev {stddev}. {_FORMS}")
+        self._adopt_labels(X[0], "the mean")
+        self._adopt_labels(X[1], "the stddev")
+
+    def _read_members(self, X: Any) -> None:
+        if isinstance(X, xr.DataArray | xr.Dataset):
+            raise TypeError(
+                f"X is a {type(X).__name__}, whose dims would be taken by position. Use "
+                "`X.varscale`, or pass an array with the members along axis 0."
+            )
+        self._values = _numeric(X, "X")
+        shape = tuple(self._values.shape)
+        if len(shape) < 2:
+            raise ValueError(f"X has shape {shape}. {_FORMS}")
+        if shape[0] < 2:
+            raise ValueError(
+                f"X has shape {shape}, and a spread needs at least two members along axis 0."
+            )
+        self.ensemble_size, self.shape = shape[0], _case_shape(shape[1:])
+        if isinstance(X, pd.DataFrame):
+            self.index = X.columns  # its rows are the members
+
+    def _cases(self, values: Any) -> np.ndarray:
+        return _on_host(values).reshape(self.shape)
+
+    def _adopt_labels(self, values: Any, name: str) -> None:
+        if isinstance(values, pd.Series | pd.DataFrame):
+            check_order(values.index, self.index, f"The rows of {name}")
+            self.index = values.index if self.index is None else self.index
+        if isinstance(values, pd.DataFrame):
+            check_order(values.columns, self.columns, f"The columns of {name}")
+            self.columns = values.columns if self.columns is None else self.columns
+
+
+def check_order(labels: pd.Index, expected: pd.Index | None, subject: str) -> None:
+    """Arrays pair by position, so the same labels in another order can only be a mistake."""
+    if expected is not None and not labels.equals(expected) and set(labels) == set(expected):
+        raise ValueError(
+            f"{subject} have the forecasts' labels in another order. Reorder them, or pass "
+            "`.to_numpy()` to pair by position."
+        )
+
+
+def is_tensor(values: Any) -> bool:
+    """Whether this is a torch tensor, without importing torch to find out."""
+    return isinstance(values, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def _tensors() -> Any:
+    from xvarscale.estimator import tensors
+
+    return tensors
+
+
+def _on_host(values: Any) -> np.ndarray:
+    return _tensors().to_numpy(values) if is_tensor(values) else values
+
+
+def _case_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return (*shape[:1], *([length for length in shape[1:] if length != 1] or [1])) if shape else ()
+
+
+def _numeric(values: Any, name: str) -> Any:
+    """A tensor as it is, and anything else as a NumPy array with NaN for what is missing."""
+    if is_tensor(values):
+        dtype, is_real = values.dtype, not values.is_complex()
+    else:
+        if isinstance(values, pd.Series | pd.DataFrame):
+            values = _from_pandas(values)
+        elif not isinstance(values, np.ma.MaskedArray):
+            values = np.asarray(values)
+        dtype, is_real = values.dtype, values.dtype.kind in "biuf"
+    if not is_real:
+        raise TypeError(f"Found dtype {dtype} in {name}. Convert it to real numbers.")
+    if isinstance(values, np.ma.MaskedArray):
+        return np.where(values.mask, np.nan, values.data) if values.mask.any() else values.data
+    return values
+
+
+def _from_pandas(values: pd.Series | pd.DataFrame) -> np.ndarray:
+    array = values.to_numpy()
+    if array.dtype == object and all(t.kind in "biuf" for t in pd.DataFrame(values).dtypes):
+        return values.to_numpy(np.float64, na_value=np.nan)  # nullable dtypes
+    return array

@@ -1,0 +1,91 @@
+"""The estimator's fit as a labelled `Model`, and back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xvarscale.forecast import UNNAMED
+from xvarscale.methods.sums import Sums
+from xvarscale.model import Fitted, Model, Settings
+from xvarscale.model.fitted import from_sums
+from xvarscale.model.model import fits_of
+from xvarscale.storage.netcal import feature_dims
+
+
+def model_of_arrays(
+    theta: np.ndarray, columns: pd.Index | None, sums: Sums | None, ensemble_size: int
+) -> Model:
+    """A model whose dims are known by position. Without ``sums`` it holds θ alone."""
+    shape = theta.squeeze().shape
+    dims = tuple(feature_dims(len(shape)))
+    arrays = {"theta": theta} if sums is None else from_sums("nll", sums)
+    settings = Settings(
+        "nll",
+        dims,
+        sample=("sample",),
+        realization="realization" if ensemble_size else None,
+        ensemble_size=ensemble_size or None,
+    )
+    labels = {} if columns is None or not dims else {dims[0]: columns.to_flat_index().to_numpy()}
+    fit = Fitted(settings, xr.Coordinates(labels), shape, _reshaped(arrays, theta.shape, shape))
+    return Model({UNNAMED: fit})
+
+
+def relabelled(
+    model: Model, name: str | None, coords: Mapping[str, Any] | None, units: str | None
+) -> Model:
+    """A one-variable model with whichever of these are given."""
+    ((old_name, fit),) = fits_of(model).items()
+    if not all(isinstance(text, str | None) for text in (name, units)):
+        raise TypeError(f"name and units must be text, not {name!r} and {units!r}.")
+    if units is not None:
+        fit = replace(fit, settings=replace(fit.settings, units=units))
+    if coords is not None:
+        fit = _on_cells(fit, xr.Dataset(coords=coords))
+    return Model({name or old_name: fit})
+
+
+def theta_of(model: Model) -> tuple[np.ndarray, pd.Index | None]:
+    """A computed model's θ without its axes of length 1, and the labels of a single axis."""
+    if len(fits_of(model)) > 1:
+        raise ValueError(
+            f"The model has the variables {list(model)}, and the estimator holds one. Choose it: "
+            f"`VarianceScaling.from_model(model[{model.variables[0]!r}])`."
+        )
+    if model.method != "nll" or model.groupby is not None:
+        raise ValueError(
+            f"The model has method={model.method!r} and groupby={model.groupby!r}, and the "
+            "estimator holds only nll without groups. Apply it with `ds.varscale.transform(model)`."
+        )
+    theta = model.theta.squeeze()
+    columns = theta.indexes.get(theta.dims[0]) if theta.ndim == 1 else None
+    return np.array(theta, ndmin=1), columns
+
+
+def _on_cells(fit: Fitted, cells: xr.Dataset) -> Fitted:
+    # A Dataset's own order of dims is not that of its coordinates.
+    dims = tuple(dict.fromkeys(str(d) for labels in cells.coords.values() for d in labels.dims))
+    shape = tuple(cells.sizes[dim] for dim in dims)
+    old, new = ([length for length in each if length != 1] for each in (fit.shape, shape))
+    if math.prod(old) != math.prod(new) or (min(len(old), len(new)) > 1 and old != new):
+        raise ValueError(
+            f"coords has the dims {dict(zip(dims, shape, strict=True))}, but θ has shape "
+            f"{fit.shape}. Give the labels of each feature axis, in order."
+        )
+    arrays = _reshaped(fit.arrays, fit.shape, shape)
+    return Fitted(replace(fit.settings, feature=dims), cells.coords, shape, arrays)
+
+
+def _reshaped(arrays: Sums, old: tuple[int, ...], new: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """Copies in the new shape; a scalar stands for every cell, and stays one."""
+    return {
+        name: np.broadcast_to(values, old).reshape(new).copy() if np.ndim(values) else values
+        for name, values in arrays.items()
+    }
