@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -25,7 +24,7 @@ from xvarscale.model import Fitted, Model, Settings
 from xvarscale.model.fitted import Arrays, from_sums
 from xvarscale.reduce.cases import as_moments
 from xvarscale.reduce.cells import sum_by_cell
-from xvarscale.reduce.deferred import later
+from xvarscale.reduce.deferred import later, warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -205,8 +204,7 @@ def _check_group_dims(pair: Pair, groups: Groups, method: str) -> None:
 def _warn_of_few_members(name: str, settings: Settings) -> None:
     size = settings.ensemble_size
     if settings.method == "nll" and size is not None and size <= nll.LOST_DEGREES:
-        warnings.warn(
+        warn(
             f"{name!r} has {size} members. With three or fewer, a few tiny spreads decide the nll "
-            "θ, and more data does not help. Use method='ratio'.",
-            stacklevel=4,
+            "θ, and more data does not help. Use method='ratio'."
         )

@@ -65,8 +65,10 @@ def update(
         (pair,) = pairing.pair(data, _target_of(target, name), **options)
         grouping = settings.groupby, settings.window
         training = prepare(pair, settings.method, weights, *grouping)
-        bounds = {"bounds": settings.bounds, "bounds_inferred": settings.bounds_inferred}
-        new = learn(replace(training, settings=replace(training.settings, **bounds)))
+        bounded = replace(
+            training.settings, bounds=settings.bounds, bounds_inferred=settings.bounds_inferred
+        )
+        new = learn(replace(training, settings=bounded))
         fits[name] = _merge(name, [old, new], decay)
     return Model(fits)
 

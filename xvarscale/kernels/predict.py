@@ -20,6 +20,7 @@ from xvarscale.kernels.moments import (
 )
 from xvarscale.kernels.tiles import (
     ROW,
+    ZERO,
     Grid,
     Layout,
     Operand,
@@ -67,7 +68,7 @@ def prepare(
     ``table`` has an axis of `TABLE_ROWS`, one of groups, then one per case axis, which broadcast.
     ``group`` holds each case's position along the second.
     """
-    table = np.require(table, np.float64, "CAW")
+    table = np.require(table, np.float64, ["C", "A", "W"])
     tiling = source.tiling(tuple(length > 1 for length in table.shape[2:]))
     flat = table.reshape(*table.shape[:2], -1)
     return tiling, Calibration(flat, tiling.layout(table[0, 0]), tiling.optional(group), rule)
@@ -154,7 +155,7 @@ def start_calibrating(grid: Grid, work: np.ndarray) -> tuple[int, int, int]:
     """Set the parameters that a short table leaves out. Returns `calibrate`'s first ``loaded``."""
     for index, default in enumerate(TABLE_DEFAULTS):
         fill(work, _THETA + index * ROW, grid.lanes, default)
-    return np.int64(-1), np.int64(-1), np.int64(0)
+    return ZERO, ZERO, ZERO  # no lanes
 
 
 @step
@@ -171,7 +172,7 @@ def calibrate(
     """
     table, cells, (groups, group_layout), rule = calibration
     cell, group_start = tile_start(cells, position), tile_start(group_layout, position)
-    wanted = cell, np.int64(groups[group_start] if len(groups) else 0), lanes
+    wanted = cell, int(groups[group_start] if len(groups) else 0), lanes
     if wanted != loaded or lanes_differ(group_layout):
         for index in range(len(table)):
             for i in range(lanes):

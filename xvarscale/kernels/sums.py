@@ -23,6 +23,7 @@ from xvarscale.kernels.moments import (
 )
 from xvarscale.kernels.tiles import (
     ROW,
+    ZERO,
     Grid,
     Layout,
     Operand,
@@ -65,8 +66,7 @@ def accumulate(
 ) -> Partial:
     """Sum over the case axes that are not ``kept``, in one pass over the forecasts.
 
-    ``observed``, ``weight`` and ``group`` (numbers from 0) have an
-    axis per case axis, and broadcast.
+    ``observed``, ``weight`` and ``group`` (numbers from 0) broadcast against the cases.
     """
     tiling = source.tiling(kept)
     groups, group, cases = count_cases(source.shape, kept, group)
@@ -92,10 +92,10 @@ def accumulate(
     if source.threads == 1 or tiling.cell_tiles >= 8 * source.threads:
         totals = np.zeros(shape)  # threads can share it, as each takes its own cells
         pieces = source.split(tiling, whole_cells=True)
-        touched = np.any(source.run(lambda *piece: add_tiles(*piece, totals), pieces), axis=0)
+        touched = np.any(source.run(lambda a, b: add_tiles(a, b, totals), pieces), axis=0)
     else:
         private = {piece: np.zeros(shape) for piece in tiling.split(source.threads)}
-        by_piece = source.run(lambda *piece: add_tiles(*piece, private[piece]), list(private))
+        by_piece = source.run(lambda a, b: add_tiles(a, b, private[a, b]), list(private))
         touched = np.any(by_piece, axis=0)
         totals, *others = private.values()
         for other in others:
@@ -178,7 +178,7 @@ def _accumulate(
     mixed_groups = lanes_differ(group.layout)
     for row in range(_WEIGHT, len(work), ROW):
         fill(work, row, grid.lanes, 1.0 if row == _WEIGHT else 0.0)
-    open_cell = open_lanes = np.int64(0)
+    open_cell = open_lanes = ZERO
     for tile in range(first, stop + 1):
         lanes = enter_tile(grid, tile, position)
         cell = tile_start(cells, position)

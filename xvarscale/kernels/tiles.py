@@ -21,10 +21,12 @@ TILE = 2048
 ROW = TILE + 8  # the padding keeps rows from competing for the same cache sets
 VALUES_PER_THREAD = 500_000  # below this, starting a thread costs more than it saves
 
+# Constants that kernels pass on are NumPy integers: numba compiles anew for each Python one.
+ZERO: Any = np.int64(0)
+
 
 def rows(first: int, count: int) -> list[Any]:
     """Where ``count`` consecutive rows start in the work buffer, from offset ``first``."""
-    # NumPy integers, because numba compiles a function anew for each Python constant it is given.
     return list(first + ROW * np.arange(count))
 
 

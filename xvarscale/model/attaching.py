@@ -18,9 +18,9 @@ Data = TypeVar("Data", xr.Dataset, xr.DataArray)
 
 def attach(data: Data, model: Model) -> Data:
     """A shallow copy of ``data`` with each variable's model in that variable's attributes."""
-    tagged = data.copy(deep=False)
-    carriers = _variables(tagged)
-    wanted = {name: fit.settings.mean or name for name, fit in fits_of(model).items()}
+    fits, tagged = fits_of(model), data.copy(deep=False)
+    carriers: dict[Any, xr.Variable] = _variables(tagged)
+    wanted: dict[str, Any] = {name: fit.settings.mean or name for name, fit in fits.items()}
     if len(carriers) == len(wanted) == 1 and UNNAMED in (*carriers, *wanted):
         wanted = dict(zip(wanted, carriers, strict=True))
     present = {name: carriers[key] for name, key in wanted.items() if key in carriers}

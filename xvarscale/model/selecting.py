@@ -17,7 +17,7 @@ def variables_in(data: xr.Dataset | xr.DataArray, model: Model) -> dict[str, dic
     fits = fits_of(model)
     is_array = isinstance(data, xr.DataArray)
     held = [UNNAMED if data.name is None else data.name] if is_array else list(data.data_vars)
-    found = {}
+    found: dict[str, dict[str, Any]] = {}
     for name, fit in fits.items():
         settings = fit.settings
         if settings.mean in held and settings.spread in held:

@@ -72,7 +72,7 @@ def _on_new_cells(plan: TablePlan, values: np.ndarray) -> np.ndarray:
     values = values[plan.groups] if plan.settings.groupby else values[None]
     if _is_same_grid(plan.cells, values.shape[1:]) and values.shape[1:] == plan.cell_shape:
         return values
-    return values[(slice(None), *plan.cells)]
+    return values[(slice(None), *plan.cells)]  # type: ignore[arg-type]
 
 
 def _is_same_grid(cells: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> bool:

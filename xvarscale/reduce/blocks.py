@@ -37,7 +37,9 @@ class BlockCall:
             name: self._arrange(np.asarray(block), dims)
             for (name, dims), block in zip(self.dims.items(), blocks, strict=True)
         }
-        own = {name: arrays.pop(name, None) for name in ("values", "spread", "size")}
+        own: dict[str, Any] = {
+            name: arrays.pop(name, None) for name in ("values", "spread", "size")
+        }
         return self.function(Source(**own, **self.description, threads=threads), **arrays)
 
     def _arrange(self, block: np.ndarray, dims: tuple[Any, ...]) -> np.ndarray:

@@ -11,7 +11,8 @@ import sys
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import count
+from itertools import count, takewhile
+from traceback import walk_stack
 from typing import Any
 
 import numpy as np
@@ -77,11 +78,10 @@ def after(arrays: Any, deferred: Any) -> Any:
 
 
 def warn(message: str) -> None:
-    """Warn the user, also from a task on a remote worker."""
-    if "distributed" in sys.modules:
-        sys.modules["distributed"].warn(message, UserWarning, stacklevel=3)
-    else:
-        warnings.warn(message, UserWarning, stacklevel=2)
+    """Warn at the user's own line, or from a task on a remote worker."""
+    modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(sys._getframe()))
+    level = 1 + len(list(takewhile(lambda module: module.startswith("xvarscale."), modules)))
+    sys.modules.get("distributed", warnings).warn(message, UserWarning, stacklevel=level)
 
 
 def in_graph(graph: Any, name: str) -> Any:

@@ -1,0 +1,97 @@
+"""Updates and merges equal one fit on all the data."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
+
+import xvarscale
+from tests.helpers import nothing_computes
+from tests.oracle import assert_close, chunked, ensembles, simulate
+
+
+@pytest.fixture
+def ds():
+    return xvarscale.tutorial.ensemble(starts=30, lat=2, lon=3).drop_vars("true_theta")
+
+
+def halves(ds):
+    return ds.isel(time=slice(20)), ds.isel(time=slice(20, None))
+
+
+@given(ensembles(), st.sampled_from(["nll", "ratio"]), st.sampled_from([None, 3]), st.data())
+def test_an_update_equals_one_fit(ds, method, window, data):
+    options = {"method": method, "groupby": "time.month", "window": window}
+    cut = data.draw(st.integers(1, ds.sizes["time"] - 1))
+    old = ds.isel(time=slice(cut)).varscale.fit("obs", **options)
+    new = ds.isel(time=slice(cut, None), column=slice(None, None, -1))
+    with nothing_computes():
+        updated = data.draw(chunked(new)).varscale.update(old, "obs")
+    expected = ds.varscale.fit("obs", **options).parameters
+    xr.testing.assert_allclose(updated.compute().parameters, expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".pt"])
+def test_saved_models_merge_and_update(ds, tmp_path, suffix):
+    paths = [tmp_path / f"{name}{suffix}" for name in "ab"]
+    for part, path in zip(halves(ds), paths, strict=True):
+        part.varscale.fit("obs").save(path)
+    first, second = map(xvarscale.load, paths)
+    expected = ds.varscale.fit("obs").theta
+    assert_close(xvarscale.merge([second, first]).theta, expected)
+    assert_close(halves(ds)[1].varscale.update(first, "obs").theta, expected)
+
+
+def test_daily_updates_with_decay_equal_recency_weights(ds):
+    model = ds.isel(time=[0]).varscale.fit("obs")
+    for day in range(1, 30):
+        model = ds.isel(time=day).varscale.update(model, "obs", decay=0.9)
+    recency = xr.DataArray(0.9 ** np.arange(29, -1, -1), dims="time")
+    assert_close(model.theta, ds.varscale.fit("obs", weights=recency).theta)
+    assert (model.count == 30).all()
+
+
+def test_a_rerun_cannot_count_a_day_twice(ds):
+    model = ds.varscale.fit("obs")
+    with pytest.raises(ValueError, match=r"overlap.*2019-01-24"):
+        ds.isel(time=3).varscale.update(model, "obs")
+    with pytest.raises(ValueError, match="overlap"):
+        xvarscale.merge([model, model])
+
+
+def test_an_update_in_other_units_is_converted(ds):
+    old, new = halves(ds.astype(float))
+    fahrenheit = new.assign({k: (new[k] * 1.8 - 459.67).assign_attrs(units="degF") for k in new})
+    updated = fahrenheit.varscale.update(old.varscale.fit("obs", method="ratio"), "obs")
+    assert_close(updated.theta, ds.varscale.fit("obs", method="ratio").theta)
+
+
+@pytest.mark.parametrize(("method", "lost"), [("nll", 3), ("ratio", 1)])
+def test_mixed_ensemble_sizes_convert_rightly(method, lost):
+    parts = [simulate(200_000, size, 4, seed=size) for size in (7, 51)]
+    model = xvarscale.merge(part.varscale.fit("obs", method=method) for part in parts)
+    new = simulate(1, 21, 4)
+    factor = new.varscale.transform(model).x_stddev / new.x.std("member")
+    assert factor.item() == pytest.approx(np.sqrt((4 * 21 + 1) / (21 - lost)), rel=0.01)
+
+
+def test_merging_joins_different_variables(ds):
+    models = ds.varscale.fit("obs"), ds.rename(t2m="tas").varscale.fit("obs", feature=[])
+    assert xvarscale.merge(models).variables == ("t2m", "tas")
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        (lambda ds: ds, {"method": "ratio"}, "differ in method"),
+        (lambda ds: ds, {"method": "emos"}, "Fit again"),
+        (lambda ds: ds, {"groupby": "time.month"}, "differ in groupby"),
+        (lambda ds: ds, {"feature": []}, "t2m"),
+        (lambda ds: ds.assign_coords(lat=ds.lat + 1), {}, "t2m"),
+    ],
+)
+def test_unlike_fits_do_not_merge(ds, change, options, message):
+    old, new = halves(ds)
+    with pytest.raises(ValueError, match=message):
+        xvarscale.merge([old.varscale.fit("obs"), change(new).varscale.fit("obs", **options)])
