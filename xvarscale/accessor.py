@@ -238,6 +238,111 @@ class VarScaleAccessor(Generic[Data]):
 
         return self._apply(exceedance, threshold, model=model, fallback=fallback, convert=convert)
 
+    def verify(
+        self,
+        target: Target,
+        model: Model | None = None,
+        *,
+        scores: Names = None,
+        quantiles: ArrayLike | None = None,
+        intervals: ArrayLike | None = None,
+        bins: int = 10,
+        fallback: Fallback = None,
+        convert: bool = True,
+        weights: xr.DataArray | None = None,
+        bounds: Bounds | Mapping[str, Bounds] | None = None,
+        **roles: Any,
+    ) -> xr.Dataset:
+        """Score the raw forecast and, on the same cases, the calibrated one.
+
+        The ensemble is read once. The result has a variable per score, over ``forecast`` and the
+        feature dims, and the ``count`` of cases.
+
+        Parameters
+        ----------
+        model
+            Without one, only the raw forecast is scored.
+        scores
+            Some of ``crps``, ``crps_ensemble``, ``nll``, ``rmse``, ``bias``, ``spread``,
+            ``spread_skill``, ``coverage``, ``width``, ``reliability``, ``pinball``,
+            ``pit_histogram``, ``rank_histogram``, ``spread_error``, ``ence``, ``uce`` and ``qce``,
+            or ``"all"``. By default all but the last three, which visit each case twice.
+        quantiles
+            The levels of ``reliability`` and ``pinball``. By default seven, from 0.05 to 0.95.
+        intervals
+            The central intervals of ``coverage``, ``width`` and ``qce``. By default 0.1 to 0.9,
+            and 0.95.
+        bins
+            The bins of the PIT, and of the spread.
+        bounds
+            Limits at which the Gaussians are censored. By default the model's.
+        fallback, convert
+            As in `transform`.
+        target, weights, **roles
+            As in `fit`, whose roles are ``variables``, ``mean``, ``stddev``, ``variance``,
+            ``realization``, ``sample``, ``feature`` and ``valid_time``. Scores keep the ``feature``
+            dims, by default the model's, and pool the others: ``feature=[]`` pools all.
+
+        Examples
+        --------
+        >>> import xvarscale
+        >>> ds = xvarscale.tutorial.ensemble()
+        >>> model = ds.sel(time=slice("2022")).varscale.fit("obs")
+        >>> scores = ds.sel(time="2023").varscale.verify("obs", model, feature="step")
+        >>> scores.crps.dims
+        ('forecast', 'step')
+        """
+        from xvarscale.verification import verify
+
+        levels = {"scores": scores, "quantiles": quantiles, "intervals": intervals, "bins": bins}
+        options = {"fallback": fallback, "convert": convert, "weights": weights, "bounds": bounds}
+        return self._run(verify, target, model, **levels, **options, **roles)
+
+    def cross_validate(
+        self,
+        target: Target,
+        *,
+        folds: int | str = 5,
+        forward: bool = False,
+        methods: str | Sequence[str] = ("nll", "ratio", "emos"),
+        by: Names = None,
+        confidence: float = 0.95,
+        scores: Names = None,
+        quantiles: ArrayLike | None = None,
+        intervals: ArrayLike | None = None,
+        bins: int = 10,
+        **options: Any,
+    ) -> xr.Dataset:
+        """Score each method on start times that its fit has not seen.
+
+        The ensemble is read once. ``forecast`` holds ``raw``, ``constant`` (the raw mean, with the
+        training RMSE as its stddev) and the methods. Beside the Gaussian scores of `verify`, the
+        result has ``crps_gain`` and ``theta``, each with a ``_lower`` and an ``_upper`` limit from
+        a jackknife over the folds.
+
+        Parameters
+        ----------
+        folds
+            A number of contiguous blocks of start times, or a label such as ``"time.year"``.
+        forward
+            Train only on cases that had verified when the fold starts, not on all other folds.
+        methods
+            The methods of `fit` to compare.
+        by
+            The dims that scores keep. By default the feature dims of the fits; ``[]`` pools all.
+        confidence
+            The level of the limits.
+        scores, quantiles, intervals, bins
+            As in `verify`.
+        target, **options
+            As in `fit`.
+        """
+        from xvarscale.verification import cross_validate
+
+        plan = {"folds": folds, "forward": forward, "methods": methods, "confidence": confidence}
+        levels = {"scores": scores, "quantiles": quantiles, "intervals": intervals, "bins": bins}
+        return self._run(cross_validate, target, by=by, **plan, **levels, **options)
+
     def attach(self, model: Model) -> Data:
         """A copy with the model in its variables' attributes, where `to_netcdf` keeps it."""
         from xvarscale.model.attaching import attach
