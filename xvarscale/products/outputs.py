@@ -75,6 +75,9 @@ def gather(
     ]
     coords = data.coords.to_dataset().drop_vars(unused).coords if unused else data.coords
     result = xr.Dataset(outputs, coords).assign_coords(new_coords)
+    for name in new_coords or ():
+        if result.variables[name].dims == (name,):
+            result.variables[name].encoding["_FillValue"] = None  # which CF forbids on an axis
     if isinstance(data, xr.Dataset):
         result.attrs = dict(data.attrs)
         for name in _referenced(result.variables.values()):
