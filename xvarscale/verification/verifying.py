@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from xvarscale.fitting.bounds import given_bounds
@@ -22,7 +21,13 @@ from xvarscale.reduce.deferred import after, is_lazy
 from xvarscale.verification.netcal_scores import netcal_variables
 from xvarscale.verification.request import OF_MEMBERS, Request
 from xvarscale.verification.results import check_dims, gathered, labelled
-from xvarscale.verification.scoring import Entrant, Lineup, score_variables, tally_scores
+from xvarscale.verification.scoring import (
+    Entrant,
+    Lineup,
+    bounds_array,
+    score_variables,
+    tally_scores,
+)
 
 
 def verify(
@@ -55,10 +60,11 @@ def verify(
     for name, (pair, fit) in zip(names, matches, strict=True):
         check_dims(name, pair.feature)
         weight, limits = case_weights(pair, weights), given_bounds(bounds, name)
-        lineup = Lineup(pair.forecast, pair.observed, weight, pair.feature, _as_operand(limits))
+        ends = xr.Variable("varscale_bound", bounds_array(limits))
+        lineup = Lineup(pair.forecast, pair.observed, weight, pair.feature, ends)
         if fit is not None:
             calibrated = _with_model(lineup, fit, request, fallback=fallback, convert=convert)
-            lineup = calibrated if limits is None else replace(calibrated, bounds=lineup.bounds)
+            lineup = calibrated if limits is None else replace(calibrated, bounds=ends)
         variables = score_variables(lineup, request, tally_scores(lineup, request))
         variables |= netcal_variables(lineup, request)
         axes = {"forecast": lineup.labels}
@@ -70,12 +76,6 @@ def check_bounds(bounds: Any, names: list[str]) -> None:
     """Refuse bounds for a variable that is not scored."""
     if isinstance(bounds, Mapping) and (unknown := [key for key in bounds if key not in names]):
         raise KeyError(f"bounds names {unknown}, but the variables to score are {names}.")
-
-
-def _as_operand(bounds: tuple[float | None, float | None] | None) -> xr.Variable:
-    lower, upper = bounds or (None, None)
-    ends = [-np.inf if lower is None else lower, np.inf if upper is None else upper]
-    return xr.Variable("varscale_bound", ends)
 
 
 def _pair_modelled(
