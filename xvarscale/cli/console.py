@@ -21,10 +21,18 @@ if TYPE_CHECKING:
 Report = Callable[[float, float], None]  # the work done, and all the work
 
 _ARGUMENTS = (
-    "along|bounds|chunks|decay|fallback|feature|folds|grib_options|groupby|match|mean|methods?|"
+    "along|bounds|by|chunks|decay|fallback|feature|folds|grib_options|groupby|match|mean|methods?|"
     "preprocess|realization|sample|scores|stddev|target|valid_time|variables|variance|weights|window"
 )
-_ARGUMENT = re.compile(rf"(?<![^\s(])({_ARGUMENTS})=(?:('[^']*'|[\[{{]?)|$)")
+# How the library's messages spell an argument, and how the shell does.
+_SPELLINGS = {
+    r"convert=False": "--no-convert",
+    r"target=\{'?([^':]+)'?: (?:observations\[)?'?([^'\]}]+)'?\]?\}": r"target=\1=\2",
+    rf"(?<![^\s(])({_ARGUMENTS})=(?=[^\s,.;)])": r"--\1 ",
+    rf"(?<![^\s(])({_ARGUMENTS})=": r"--\1",
+    r"--(valid|grib)_": r"--\1-",
+    r"\s*\n\s*": " ",
+}
 
 
 def _console(*, stderr: bool = False) -> Console:
@@ -42,12 +50,9 @@ def printable(text: Any) -> str:
 
 def in_shell_terms(message: str) -> str:
     """A library message on one line, with ``method='ratio'`` spelled ``--method 'ratio'``."""
-
-    def as_option(found: re.Match[str]) -> str:
-        return f"--{found[1].replace('_', '-')} {found[2] or ''}".rstrip()
-
-    message = message.replace("convert=False", "--no-convert")
-    return _ARGUMENT.sub(as_option, " ".join(message.split("\n")))
+    for pattern, replacement in _SPELLINGS.items():
+        message = re.sub(pattern, replacement, message)
+    return message
 
 
 def explanation(error: BaseException) -> str:
@@ -106,14 +111,18 @@ def show_model(model: Model, more: Mapping[str, str] | None = None) -> None:
             say(f"    {label:<12} {text}")
 
 
-def show_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Print a table whose first column holds labels and whose others hold numbers."""
+def show_table(
+    labels: Sequence[str], numbers: Sequence[str], rows: Iterable[Sequence[str]]
+) -> None:
+    """Print a table with columns of labels, then columns of numbers."""
     from rich import box
     from rich.table import Table
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for position, title in enumerate(header):
-        table.add_column(printable(title), justify="right" if position else "left")
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for title in labels:
+        table.add_column(printable(title))
+    for title in numbers:
+        table.add_column(printable(title), justify="right")
     for row in rows:
         table.add_row(*map(printable, row))
     console = _console()

@@ -92,15 +92,21 @@ roles = all_of(
     pairing("--variance", metavar="NAME", help="Its variance, in place of --stddev."),
 )
 
-groups_and_bounds = all_of(
-    fitting("--groupby", metavar="LABEL", help="A label with its own θ, as in time.month."),
-    fitting("--window", type=int, help="Train each day or month on this many around it."),
-    fitting(
+
+def bounds(name: str) -> Decorator:
+    """``--bounds``, in a section."""
+    return section(name)(
         "--bounds",
         parse=parsing.bounds,
         metavar="[NAME=]LOWER,UPPER",
         help="Physical limits, as in 0,none. By default from the metadata.",
-    ),
+    )
+
+
+groups_and_bounds = all_of(
+    fitting("--groupby", metavar="LABEL", help="A label with its own θ, as in time.month."),
+    fitting("--window", type=int, help="Train each day or month on this many around it."),
+    bounds("fitting"),
 )
 
 

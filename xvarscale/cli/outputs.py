@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from importlib.util import find_spec
 from pathlib import Path
 
 from xvarscale.cli import console
@@ -13,6 +14,12 @@ from xvarscale.storage.atomic import replacing
 from xvarscale.storage.files import DUMP_SUFFIXES, NETCDF_SUFFIXES
 
 MODEL_SUFFIXES = (*NETCDF_SUFFIXES, *DUMP_SUFFIXES)
+
+
+def require(module: str, extra: str, option: str) -> None:
+    """Refuse an option whose extra is not installed."""
+    if find_spec(module) is None:
+        raise ImportError(f"{option} needs an extra: pip install 'xvarscale[{extra}]'")
 
 
 def check_suffixes(paths: Iterable[Path], allowed: Collection[str]) -> None:
@@ -46,11 +53,12 @@ def _is_part_of(place: Path, source: Path) -> bool:
 
 
 @contextmanager
-def drafts(paths: Sequence[Path]) -> Iterator[list[Path]]:
+def drafts(paths: Sequence[Path], overwrite: bool) -> Iterator[list[Path]]:
     """Hidden files to write to. None takes its place unless the block ends well."""
     try:
         with ExitStack() as stack:
             yield [stack.enter_context(replacing(path)) for path in paths]
+            check_outputs(paths, (), overwrite)  # again: another job may have come first
     except OSError as error:
         if not error.strerror:
             raise
@@ -60,8 +68,8 @@ def drafts(paths: Sequence[Path]) -> Iterator[list[Path]]:
         console.say(f"wrote {path}")
 
 
-def save_model(model: Model, paths: Sequence[Path]) -> None:
+def save_model(model: Model, paths: Sequence[Path], overwrite: bool) -> None:
     """Write a computed model in the format of each name."""
-    with drafts(paths) as hidden:
+    with drafts(paths, overwrite) as hidden:
         for draft in hidden:
             model.save(draft)

@@ -87,12 +87,17 @@ def names(words: Sequence[str]) -> list[str]:
     return [name.strip() for word in words for name in word.split(",") if name.strip()]
 
 
-def numbers(words: Sequence[str]) -> float | list[float]:
-    """``0.5`` as a scalar; ``0.1,0.9`` and ``0.5,`` as lists."""
+def levels(words: Sequence[str]) -> list[float]:
+    """``0.1,0.9``."""
     try:
-        values = [float(word) for word in names(words)]
+        return [float(word) for word in names(words)]
     except ValueError:
         raise ValueError(f"{' '.join(words)!r} is not a list of numbers, as 0.1,0.9 is") from None
+
+
+def numbers(words: Sequence[str]) -> float | list[float]:
+    """``0.5`` as a scalar; ``0.1,0.9`` and ``0.5,`` as lists."""
+    values = levels(words)
     return values[0] if len(values) == 1 and "," not in words[0] else values
 
 
@@ -136,19 +141,24 @@ def bounds(words: Sequence[str]) -> Any:
 def thresholds(words: Sequence[str]) -> Any:
     """``[VARIABLE=]NUMBERS``, or a field in place of the numbers."""
 
-    def levels(text: str) -> Any:
+    def one(text: str) -> Any:
         try:
             return numbers([text])
         except ValueError:
             return Field.parse(text)
 
     is_plain = not any("=" in word for word in words)
-    return _by_variable([",".join(words)] if is_plain else words, levels)
+    return _by_variable([",".join(words)] if is_plain else words, one)
 
 
 def chunks(words: Sequence[str]) -> dict[str, int]:
     """``DIM=LENGTH,...``."""
     return mapping(names(words), int)
+
+
+def count_or_label(text: str) -> int | str:
+    """``5`` or ``time.year``."""
+    return int(text) if text.isdecimal() else text
 
 
 def json_object(text: str) -> dict[str, Any]:

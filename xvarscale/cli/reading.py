@@ -143,7 +143,7 @@ def _select(data: xr.Dataset, dim: str, text: str) -> xr.Dataset:
     if dim not in data.indexes:
         raise KeyError(f"Cannot select along {dim!r}. Choose from {list(data.indexes)}.")
     index = data.indexes[dim]
-    positions = xr.DataArray(np.arange(len(index)), {dim: index}, dim)
+    positions = xr.DataArray(np.arange(len(index)), {dim: index}, dim).sortby(dim)
     kept = np.zeros(len(index), bool)
     for item in text.split(","):
         try:
@@ -160,8 +160,8 @@ def _select(data: xr.Dataset, dim: str, text: str) -> xr.Dataset:
 def _as_label(text: str, index: pd.Index) -> Any:
     if not text:
         return None
-    if index.dtype.kind in "fiu":
-        return float(text)
+    if index.dtype.kind in "fiu":  # in a float32 index, 0.1 is not the double 0.1
+        return index.dtype.type(text)
     if index.dtype.kind == "m":
         return pd.Timedelta(text)
     return text.encode() if isinstance(index[0], bytes) else text  # xarray parses dates itself

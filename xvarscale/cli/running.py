@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any
 
 import click
@@ -16,7 +15,7 @@ from dask.callbacks import Callback
 from dask.system import CPU_COUNT
 
 from xvarscale.cli import console
-from xvarscale.reduce.deferred import is_lazy
+from xvarscale.cli.outputs import require
 
 
 @dataclass(frozen=True)
@@ -26,30 +25,31 @@ class Runner:
     threads: int
     client: Any = None
 
-    def compute(self, title: str, result: Any) -> Any:
-        """Compute a Model or a Dataset, under a progress bar."""
+    def compute(self, title: str, *results: Any) -> tuple[Any, ...]:
+        """Compute Models or Datasets together, under a progress bar."""
         with console.progress(title) as report:
-            if report is None or not is_lazy(result):
-                return result.compute()
+            if report is None:
+                return dask.compute(*results)
             if self.client is not None:
-                return self._watch(self.client.compute(result), report)
+                return self._watch(dask.persist(*results), report)
 
             def finished(key: Any, value: Any, graph: Any, state: Any, worker: Any) -> None:
                 stages = ("finished", "running", "ready", "waiting")
                 report(len(state["finished"]), sum(len(state[stage]) for stage in stages))
 
             with Callback(posttask=finished):
-                return result.compute()
+                return dask.compute(*results)
 
-    def _watch(self, future: Any, report: console.Report) -> Any:
+    def _watch(self, started: tuple[Any, ...], report: console.Report) -> tuple[Any, ...]:
+        from distributed import futures_of
         from distributed.diagnostics.progressbar import ProgressBar
 
         class Relay(ProgressBar):
             def _draw_bar(self, remaining: int, all: int, **status: Any) -> None:
                 report(all - remaining, all)
 
-        self.client.sync(Relay([future], self.client.scheduler.address).listen)
-        return future.result()
+        self.client.sync(Relay(futures_of(started), self.client.scheduler.address).listen)
+        return dask.compute(*started)
 
 
 @contextmanager
@@ -63,10 +63,7 @@ def runner(
         with dask.config.set(scheduler="threads", num_workers=threads):
             yield Runner(threads or CPU_COUNT)
         return
-    if find_spec("distributed") is None:
-        raise ImportError(
-            "--workers and --scheduler need an extra: pip install 'xvarscale[distributed]'"
-        )
+    require("distributed", "distributed", "--workers" if workers else "--scheduler")
     from distributed import Client, KilledWorker
 
     warnings.filterwarnings("ignore", "Sending large graph")  # the model; no option changes that

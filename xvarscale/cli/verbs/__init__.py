@@ -2,7 +2,7 @@
 
 import click
 
-from xvarscale.cli.verbs import applying, fitting, models
+from xvarscale.cli.verbs import applying, fitting, models, verifying
 from xvarscale.version import __version__
 
 
@@ -12,6 +12,8 @@ from xvarscale.version import __version__
         fitting.update,
         fitting.merge,
         applying.apply,
+        verifying.verify,
+        verifying.cross_validate,
         models.attach,
         models.info,
     ],

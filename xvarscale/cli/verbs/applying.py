@@ -80,7 +80,7 @@ def apply(
         raise click.UsageError("Name the FORECAST files to calibrate.")
     data = reading.open_files(forecast or path, opening)
     results = [_product(name, data, model, products) for name in wanted]
-    with runner(**running) as dask, outputs.drafts(paths) as drafts:
+    with runner(**running) as dask, outputs.drafts(paths, output["overwrite"]) as drafts:
         write_netcdf(dict(zip(drafts, results, strict=True)), dask)
 
 

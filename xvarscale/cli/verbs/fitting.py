@@ -48,9 +48,9 @@ def fit(
     data, arguments = reading.open_training(forecast, pairing, opening)
     model = data.varscale.fit(**arguments, **fitting)
     with runner(**running) as dask:
-        model = dask.compute("fitting", model)
+        (model,) = dask.compute("fitting", model)
     console.show_model(model, reading.times_found(data, pairing))
-    outputs.save_model(model, output["paths"])
+    outputs.save_model(model, output["paths"], output["overwrite"])
 
 
 @click.command(cls=Verb)
@@ -92,9 +92,9 @@ def update(
         data, arguments = reading.open_training(forecast, pairing, opening)
         model = data.varscale.update(model, **arguments, **fitting)
         with runner(**running) as dask:
-            model = dask.compute("updating", model)
+            (model,) = dask.compute("updating", model)
         console.show_model(model, reading.times_found(data, pairing))
-        outputs.save_model(model, output["paths"])
+        outputs.save_model(model, output["paths"], output["overwrite"])
         if output["in_place"]:  # last, so that a failed run can always be repeated
             _replace_model(model, source)
 
@@ -113,7 +113,7 @@ def merge(paths: tuple[str, ...], output: Options) -> None:
     _check_model_outputs(output, sources)
     model = xvarscale.merge(map(xvarscale.load, sources))
     console.show_model(model)
-    outputs.save_model(model, output["paths"])
+    outputs.save_model(model, output["paths"], output["overwrite"])
 
 
 def _check_model_outputs(output: Options, inputs: list[Path]) -> None:
@@ -128,6 +128,8 @@ def _one_at_a_time(model: Path) -> Iterator[None]:
     """Make updates of one file queue. Two that read the same model would lose one's cases."""
     from filelock import FileLock
 
+    if not model.exists():
+        raise FileNotFoundError(f"There is no model file {str(model)!r}.")
     model = model.resolve()
     with FileLock(model.with_name(f".{model.name}.lock")):
         yield
@@ -137,7 +139,7 @@ def _replace_model(model: Model, path: Path) -> None:
     from xvarscale.cli import outputs, reading
 
     if reading.is_model_file(path):
-        outputs.save_model(model, [path])
+        outputs.save_model(model, [path], overwrite=True)
     else:  # a forecast that carries the model, and must keep its data
         model.attach_to(path)
         console.say(f"attached to {path}")

@@ -35,7 +35,7 @@ def attach(path: str, forecast: tuple[str, ...], output: Options) -> None:
         raise click.UsageError("-o copies one netCDF file. Leave it out to attach in place.")
     outputs.check_outputs(copies, reading.named_files(Path(path), forecast), output["overwrite"])
     model = reading.load_model(path, output.get("variables"))
-    with outputs.drafts(copies) as drafts:
+    with outputs.drafts(copies, output["overwrite"]) as drafts:
         for draft in drafts:
             model.attach_to(shutil.copyfile(files[0], draft))
     for file in () if copies else files:

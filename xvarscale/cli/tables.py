@@ -1,0 +1,77 @@
+"""Scores as tables for a terminal."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from xvarscale.cli import console
+
+MOST_CELLS = 100
+USUAL_INTERVAL = 0.9
+_GAIN, _ENDS = "crps_gain", ("crps_gain_lower", "crps_gain_upper")
+
+
+def show_scores(scores: xr.Dataset) -> None:
+    """A table for each variable: a row per forecast, in each cell."""
+    if "variable" in scores.dims:
+        for name in scores["variable"].values:
+            show_scores(scores.sel(variable=name).assign_attrs(forecast_name=str(name)))
+        return
+    dims = [str(dim) for dim in scores["count"].dims]
+    shape = scores["count"].shape
+    if math.prod(shape) > MOST_CELLS:
+        console.say(f"{math.prod(shape):,} cells are too many for a table; -o writes them all.")
+        return
+    console.say(_title(scores, dims), "bold")
+    columns = dict(_columns(scores, {"forecast", *dims}))
+    rows = []
+    for *cell, forecast in np.ndindex(*shape, scores.sizes["forecast"]):
+        where = {**dict(zip(dims, cell, strict=True)), "forecast": forecast}
+        labels = [_label(scores[dim].values[position]) for dim, position in where.items()]
+        rows.append(labels + [_text(column.isel(where)) for column in columns.values()])
+    console.show_table([*dims, "forecast"], list(columns), rows)
+
+
+def _title(scores: xr.Dataset, dims: Sequence[str]) -> str:
+    name = scores.attrs["forecast_name"]
+    if dims:
+        return f"{name} by {', '.join(dims)}"
+    units = scores["forecast_units"].item() if "forecast_units" in scores.coords else None
+    units = units or scores.attrs.get("forecast_units")
+    return name + (f" ({units})" if units else "") + f": {scores['count'].item():,} cases"
+
+
+def _columns(scores: xr.Dataset, dims: set[str]) -> Iterator[tuple[str, Any]]:
+    """The scores that are one number a row."""
+    for name, score in scores.data_vars.items():
+        if name == "coverage":
+            score = score.isel(interval=abs(score.interval - USUAL_INTERVAL).argmin("interval"))
+            yield f"coverage_{100 * score.interval.item():g}", score
+        elif name == _GAIN:
+            yield _GAIN, score
+            yield f"{100 * scores.attrs['confidence']:g}% interval", scores[list(_ENDS)]
+        elif set(score.dims) == dims and name not in _ENDS and not str(name).startswith("theta"):
+            yield str(name), score
+
+
+def _text(score: xr.DataArray | xr.Dataset) -> str:
+    if isinstance(score, xr.Dataset):
+        return " to ".join(_text(end) for end in score.values())
+    value = score.item()
+    if math.isnan(value):
+        return "-"
+    return f"{value:+.1%}" if str(score.name).startswith(_GAIN) else f"{value:#.4g}".rstrip(".")
+
+
+def _label(label: Any) -> str:
+    if isinstance(label, np.timedelta64):
+        return str(pd.Timedelta(label)).removesuffix(" 00:00:00")
+    if isinstance(label, np.datetime64):
+        return str(np.datetime_as_string(label, "auto"))
+    return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)
