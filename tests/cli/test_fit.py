@@ -38,7 +38,8 @@ def assert_saved(path, expected):
 )
 def test_every_python_argument_is_an_option(verb, calls):
     flags = {flag for option in group.commands[verb].params for flag in option.opts}
-    names = {name for call in calls for name in inspect.signature(call).parameters}
+    arguments = [item for call in calls for item in inspect.signature(call).parameters.values()]
+    names = {item.name for item in arguments if item.kind != item.VAR_KEYWORD}
     opening = set(inspect.signature(xvarscale.open_archive).parameters) - {"paths", "variables"}
     wanted = (names - {"self", "data", "model"}) | opening | {"open_variables"}
     assert {f"--{name.replace('_', '-')}" for name in wanted} <= flags

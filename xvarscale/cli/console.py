@@ -129,6 +129,7 @@ def show_table(
     console.width = 10_000  # a number that is cut short to fit would mislead
     if not is_quiet():
         console.print(table)
+        console.line()
 
 
 @contextmanager

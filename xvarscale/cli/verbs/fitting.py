@@ -100,16 +100,16 @@ def update(
 
 
 @click.command(cls=Verb)
-@click.argument("paths", nargs=-1, required=True, metavar="MODEL...")
+@click.argument("models", nargs=-1, required=True, metavar="MODEL...")
 @options.outputs(options.MODEL_FILES, required=True)
-def merge(paths: tuple[str, ...], output: Options) -> None:
+def merge(models: tuple[str, ...], output: Options) -> None:
     """Combine models of different periods or variables.
 
     With one model, this converts between .nc and .pt.
     """
     from xvarscale.cli import outputs, reading
 
-    sources = reading.named_files(paths)
+    sources = reading.named_files(models)
     _check_model_outputs(output, sources)
     model = xvarscale.merge(map(xvarscale.load, sources))
     console.show_model(model)
