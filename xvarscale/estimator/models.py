@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from xvarscale.forecast import UNNAMED
+from xvarscale.kernels.sums import complete
 from xvarscale.methods.sums import Sums
 from xvarscale.model import Fitted, Model, Settings
 from xvarscale.model.fitted import from_sums
@@ -20,12 +21,14 @@ from xvarscale.storage.netcal import feature_dims
 
 
 def model_of_arrays(
-    theta: np.ndarray, columns: pd.Index | None, sums: Sums | None, ensemble_size: int
+    theta: np.ndarray, columns: pd.Index | None, totals: Sums | None, ensemble_size: int
 ) -> Model:
-    """A model whose dims are known by position. Without ``sums`` it holds θ alone."""
+    """A model whose dims are known by position. Without ``totals`` it holds θ alone."""
     shape = theta.squeeze().shape
     dims = tuple(feature_dims(len(shape)))
-    arrays = {"theta": theta} if sums is None else from_sums("nll", sums)
+    arrays = {"theta": theta}
+    if totals is not None:
+        arrays = from_sums("nll", complete(dict(totals), ensemble_size))
     settings = Settings(
         "nll",
         dims,

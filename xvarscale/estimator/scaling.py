@@ -16,16 +16,13 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from xvarscale.estimator.arrays import Forecasts, check_order
+from xvarscale.estimator.calls import fit_features, scaled_stddev
 from xvarscale.estimator.models import model_of_arrays, relabelled, theta_of
-from xvarscale.kernels.predict import Rule, predict
-from xvarscale.kernels.sums import accumulate, complete
 from xvarscale.methods import nll
 from xvarscale.model import Model, load
 from xvarscale.model.model import records_of
 from xvarscale.storage import netcal
 from xvarscale.storage.files import save_dump
-
-_AS_FITTED = Rule()
 
 
 class EstimatorNotFittedError(NotFittedError, RuntimeError):
@@ -78,10 +75,8 @@ class VarianceScaling(TransformerMixin, BaseEstimator):
         observed, size = forecasts.observed(y), forecasts.ensemble_size
         if not observed.size:
             raise ValueError(f"X has no cases: their shape is {observed.shape}.")
-        features = (False,) + (True,) * (observed.ndim - 1)
-        totals = accumulate(forecasts.source(), observed, features).sums
-        sums = complete({name: by_group[0] for name, by_group in totals.items()}, size)
-        if not np.count_nonzero(sums["nll_sum_weight"]):
+        theta, totals = fit_features(forecasts.source(), observed)
+        if np.count_nonzero(np.isnan(theta)) == theta.size:
             raise ValueError(
                 "X has no usable case: each lacks an observation or members, or has zero spread. "
                 "Check y, and that the members differ."
@@ -93,8 +88,8 @@ class VarianceScaling(TransformerMixin, BaseEstimator):
                 "tuple, not in one array.",
                 stacklevel=2,
             )
-        theta, columns = nll.theta(sums), forecasts.columns
-        self._keep(theta, columns, partial(model_of_arrays, theta.copy(), columns, sums, size))
+        columns = forecasts.columns
+        self._keep(theta, columns, partial(model_of_arrays, theta.copy(), columns, totals, size))
         if tensorboard is not None:
             for feature, value in enumerate(theta.flat):
                 tensorboard.add_scalar(f"nllvariance/train/scale/dim{feature:02d}", value)
@@ -116,9 +111,8 @@ class VarianceScaling(TransformerMixin, BaseEstimator):
         if forecasts.columns is not None:
             check_order(forecasts.columns, self._columns, "The columns of X")
         if forecasts.shape[0]:
-            table = theta.reshape(1, 1, 1, *features)  # one parameter, one group, any sample
             source = forecasts.source(spread_only=True)
-            (stddev,) = predict(source, table, None, _AS_FITTED, dtype, with_mean=False)
+            stddev = scaled_stddev(source, theta.reshape(features), dtype)
         else:
             stddev = np.empty(forecasts.shape, dtype)
         if forecasts.index is not None and self._gives_pandas():

@@ -1,0 +1,28 @@
+import numpy as np
+import pytest
+
+from xvarscale.estimator import calls
+
+
+@pytest.fixture(params=["short cut", "tiles"])
+def both_routes(request, monkeypatch):
+    if request.param == "tiles":
+        monkeypatch.setattr(calls, "SMALL", 0)
+
+
+@pytest.fixture
+def stock():
+    from netcal.regression import VarianceScaling
+
+    return VarianceScaling()
+
+
+@pytest.fixture
+def ensemble():
+    """Makes members of a given shape, and observations that they are too confident about."""
+
+    def make(members=8, *shape):
+        rng, shape = np.random.default_rng(0), shape or (40, 3)
+        return rng.normal(size=(members, *shape)), 2 * rng.normal(size=shape)
+
+    return make
