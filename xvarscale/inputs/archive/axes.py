@@ -25,7 +25,7 @@ class Axis:
     is_renumbered: bool = False
 
 
-def find_axes(parts: Sequence[Part], along: Sequence[str]) -> list[Axis]:
+def find_axes(parts: Sequence[Part], along: Sequence[Hashable]) -> list[Axis]:
     """The axes to join along: starts first, then members and leads."""
     members = _names(part.member for part in parts)
     starts = _names(part.times.start for part in parts)
@@ -98,7 +98,7 @@ def _follows(name: Hashable, axes: Sequence[Axis]) -> bool:
     seen: dict[tuple[bytes, ...], object] = {}
     for part, label in _labels(name, {part for axis in axes for part in axis.positions}).items():
         place = tuple(axis.positions[part].tobytes() for axis in axes if part in axis.positions)
-        if seen.setdefault(place, label.item()) != label.item():
+        if seen.setdefault(place, value := label.values.item()) != value:
             return False
     return bool(seen)
 

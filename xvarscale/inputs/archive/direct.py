@@ -1,6 +1,6 @@
 """Stored values of a netCDF variable, read without the process-wide HDF5 lock.
 
-pyfive (netCDF-4) and SciPy (classic) say where a variable's bytes lie. Mapping and inflating them
+pyfive (netCDF-4) and SciPy (classic) say where a variable's bytes lie. Reading and inflating them
 releases the GIL, so threads read in parallel.
 """
 
@@ -8,17 +8,19 @@ from __future__ import annotations
 
 import itertools
 import math
-import mmap
-import zlib
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
+from io import BufferedReader
 from pathlib import Path
 
 import numpy as np
+from isal import isal_zlib  # twice as fast as zlib
 
 from xvarscale.inputs.archive.boxes import Box
 
-Pieces = Iterator[tuple[Box, np.ndarray]]  # where in the box, and the stored values there
+# A part of the output, and the stored values for it. They are one array if read in place.
+Pieces = Iterator[tuple[np.ndarray, np.ndarray]]
 
 HDF5_SIGNATURE = b"\x89HDF"
 CLASSIC_SIGNATURES = (b"CDF\x01", b"CDF\x02")  # the ones SciPy reads
@@ -26,20 +28,48 @@ DEFLATE, SHUFFLE = 1, 2  # HDF5's filter numbers
 KNOWN_PIPELINES = ((), (SHUFFLE,), (DEFLATE,), (SHUFFLE, DEFLATE))
 # Below this, a Python loop over stored chunks costs more than the lock does.
 SMALLEST_CHUNK_BYTES = 16 * 2**10
+LARGEST_PIECE_BYTES = 256 * 2**10  # so that a piece is decoded while it is in the cache
+LONGEST_GAP_BYTES = 8 * 2**10  # reading through a gap up to this long is cheaper than seeking
 
 
 @dataclass(frozen=True)
 class Strided:
-    """An uncompressed variable whose values lie at regular steps in the file."""
+    """An uncompressed array whose values lie at regular steps in the file."""
 
-    shape: tuple[int, ...]
     dtype: np.dtype
     offset: int
-    strides: tuple[int, ...] | None = None
+    strides: tuple[int, ...]
 
-    def pieces(self, path: str, box: Box) -> Pieces:
-        stored = np.ndarray(self.shape, self.dtype, _mapped(path), self.offset, self.strides)
-        yield (slice(None),) * len(box), stored[box]
+    @classmethod
+    def contiguous(cls, shape: tuple[int, ...], dtype: np.dtype, offset: int) -> Strided:
+        strides = (dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(dtype, offset, tuple(strides))
+
+    def pieces(self, file: BufferedReader, box: Box, out: np.ndarray) -> Pieces:
+        strides = self.strides
+        axis, rows, row_bytes = self._plan(out.shape)
+        corner = self.offset + sum(at.start * step for at, step in zip(box, strides, strict=True))
+        for outer in itertools.product(*map(range, out.shape[:axis])):
+            start = corner + sum(map(operator.mul, outer, strides))
+            for row in range(0, out.shape[axis], rows):
+                target = stored = buffer = out[outer][row : row + rows]
+                size = (len(target) - 1) * strides[axis] + row_bytes
+                is_alike = target.dtype == self.dtype and target.nbytes == size
+                if not (is_alike and target.flags.c_contiguous):
+                    buffer = np.empty(size, np.uint8)
+                    stored = np.ndarray(target.shape, self.dtype, buffer, 0, strides[axis:])
+                _read_into(buffer, file, start + row * strides[axis])
+                yield target, stored
+
+    def _plan(self, shape: tuple[int, ...]) -> tuple[int, int, int]:
+        """One read spans the axes after this one: it, the rows along it, and the bytes of a row."""
+        axis, row_bytes = len(shape) - 1, self.dtype.itemsize
+        while self.strides[axis] - row_bytes <= LONGEST_GAP_BYTES:
+            span = (shape[axis] - 1) * self.strides[axis] + row_bytes
+            if not axis or span > LARGEST_PIECE_BYTES:
+                return axis, max(LARGEST_PIECE_BYTES // self.strides[axis], 1), row_bytes
+            axis, row_bytes = axis - 1, span
+        return axis, 1, row_bytes
 
 
 @dataclass(frozen=True)
@@ -49,19 +79,24 @@ class Chunked:
     chunk: tuple[int, ...]
     dtype: np.dtype
     filters: tuple[int, ...]
-    extents: np.ndarray  # over the grid of chunks: the first byte of each, and the one past it
+    extents: np.ndarray  # over the grid of chunks: the first byte of each, and its length
 
-    def pieces(self, path: str, box: Box) -> Pieces:
-        content = memoryview(_mapped(path))
+    def pieces(self, file: BufferedReader, box: Box, out: np.ndarray) -> Pieces:
         for crossing in itertools.product(*map(_crossed_chunks, box, self.chunk)):
             position, in_chunk, in_box = zip(*crossing, strict=True)
-            first, stop = self.extents[position]
-            yield in_box, self._unfiltered(content[first:stop])[in_chunk]
+            first, size = self.extents[position].tolist()
+            if self.filters:
+                stored = np.empty(size, np.uint8)
+                _read_into(stored, file, first)
+                yield out[in_box], self._unfiltered(stored.data)[in_chunk]
+            else:
+                chunk = Strided.contiguous(self.chunk, self.dtype, first)
+                yield from chunk.pieces(file, in_chunk, out[in_box])
 
     def _unfiltered(self, stored: bytes | memoryview) -> np.ndarray:
         count, width = math.prod(self.chunk), self.dtype.itemsize
         if DEFLATE in self.filters:
-            stored = zlib.decompress(stored, bufsize=count * width)
+            stored = isal_zlib.decompress(stored, bufsize=count * width)
         octets = np.frombuffer(stored, np.uint8)
         if SHUFFLE in self.filters:
             planes, octets = octets.reshape(width, count), np.empty((count, width), np.uint8)
@@ -95,7 +130,7 @@ def _locate_in_hdf5(path: str, name: str, shape: tuple[int, ...]) -> Strided | C
     if dataset.chunks is None:
         first = storage.data_offset
         is_written = first + math.prod(shape) * dataset.dtype.itemsize <= Path(path).stat().st_size
-        return Strided(shape, dataset.dtype, first) if is_written else None
+        return Strided.contiguous(shape, dataset.dtype, first) if is_written else None
 
     chunk = tuple(dataset.chunks)
     filters = tuple(entry["filter_id"] for entry in storage.filter_pipeline or ())
@@ -107,7 +142,7 @@ def _locate_in_hdf5(path: str, name: str, shape: tuple[int, ...]) -> Strided | C
     for corner, entry in storage.index.items():
         if not entry.filter_mask:
             position = tuple(start // length for start, length in zip(corner, chunk, strict=True))
-            extents[position] = entry.byte_offset, entry.byte_offset + entry.size
+            extents[position] = entry.byte_offset, entry.size
     return Chunked(chunk, dataset.dtype, filters, extents) if extents.all() else None
 
 
@@ -123,13 +158,13 @@ def _place_in_map(view: np.ndarray) -> Strided:
     whole = view
     while isinstance(whole.base, np.ndarray):
         whole = whole.base
-    return Strided(view.shape, view.dtype, view.ctypes.data - whole.ctypes.data, view.strides)
+    return Strided(view.dtype, view.ctypes.data - whole.ctypes.data, view.strides)
 
 
-def _mapped(path: str) -> mmap.mmap:
-    """The file's bytes, mapped until the last view of them is dropped."""
-    with Path(path).open("rb", buffering=0) as file:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+def _read_into(buffer: np.ndarray, file: BufferedReader, offset: int) -> None:
+    file.seek(offset)
+    if file.readinto(buffer.data) < buffer.nbytes:
+        raise EOFError("it is cut short")
 
 
 def _crossed_chunks(span: slice, length: int) -> list[tuple[int, slice, slice]]:

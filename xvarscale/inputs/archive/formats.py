@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import glob
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -41,16 +41,26 @@ def open_file(path: Path, grib_options: Mapping[str, Any]) -> list[xr.Dataset]:
     """Open one file without reading its data. GRIB may hold several Datasets."""
     try:
         if path.is_dir():
-            return [_open_zarr(path)]
+            return [_with_times(_open_zarr, path)]
         if _is_grib(path):
             _require("cfgrib", "grib", path)
             return open_grib(path, grib_options)
-        return [open_netcdf(path)]
+        return [_with_times(open_netcdf, path)]
     except PermissionError:
         raise
     except (OSError, ValueError, EOFError) as error:
         reason = getattr(error, "strerror", None) or error
         raise ValueError(f"cannot open {path}: {reason}") from error
+
+
+def _with_times(open_dataset: Callable[[Path, bool], xr.Dataset], path: Path) -> xr.Dataset:
+    """Dates that xarray cannot decode, such as the IRI's, stay numbers: pairing reads those."""
+    try:
+        return open_dataset(path, True)
+    except ValueError as error:
+        if "unable to decode time units" not in str(error):
+            raise
+        return open_dataset(path, False)
 
 
 def _is_grib(path: Path) -> bool:
@@ -64,9 +74,11 @@ def _require(module: str, extra: str, path: Path) -> None:
         raise ImportError(f"reading {path} needs {module}: pip install 'xvarscale[{extra}]'")
 
 
-def _open_zarr(path: Path) -> xr.Dataset:
+def _open_zarr(path: Path, decode_times: bool) -> xr.Dataset:
     if not any((path / marker).exists() for marker in ZARR_MARKERS):
         raise ValueError(f"it is a folder but no zarr store; name its files, as '{path}/*.nc'")
     _require("zarr", "zarr", path)
     # Consolidated metadata is optional, can be stale, and saves little on a local disk.
-    return xr.open_dataset(path, engine="zarr", consolidated=False, cache=False)
+    return xr.open_dataset(
+        path, engine="zarr", consolidated=False, decode_times=decode_times, cache=False
+    )

@@ -12,8 +12,8 @@ import xarray as xr
 
 from xvarscale.inputs.archive.attributes import agreed, described
 from xvarscale.inputs.archive.axes import Axis
-from xvarscale.inputs.archive.mosaic import Disagreement, Mosaic, Tile, same_values
-from xvarscale.inputs.archive.parts import Part, Variables, bounds_names, name_files
+from xvarscale.inputs.archive.mosaic import Disagreement, Mosaic, Tile
+from xvarscale.inputs.archive.parts import Part, Variables, bounds_names, name_files, same_values
 from xvarscale.inputs.roles import TABLE, holds_dates, meaning
 
 Sources = dict[Part, xr.Variable]  # one variable, in each file that has it

@@ -56,7 +56,7 @@ def _elapsed(part: Part) -> xr.Variable | None:
 
 def _one_time_per_start(parts: Sequence[Part]) -> bool:
     cases = {
-        (part.metadata[part.times.start].values.item(), part.metadata[part.times.valid].item())
+        tuple(part.metadata[name].values.item() for name in (part.times.start, part.times.valid))
         for part in parts
     }
     return len(cases) == len({start for start, _ in cases})

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import bisect
+import math
 import uuid
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from xarray.core.indexing import LazilyIndexedArray
 
 from xvarscale.inputs.archive.boxes import as_slice, outer_index, surrounding_box
+from xvarscale.inputs.archive.netcdf import NetcdfArray, unread_netcdf
+from xvarscale.inputs.archive.parts import same_values
 from xvarscale.inputs.chunking import block_shape
 
 # The least worth reading from one file when a block draws on many.
@@ -21,31 +25,46 @@ class Disagreement(ValueError):
     """Files give different values for the same place."""
 
 
-@dataclass(frozen=True, eq=False)
 class Tile:
-    """A file's variable and its place in the archive."""
+    """A file's variable and its place in the archive.
 
-    path: str
-    variable: xr.Variable  # unread, and in the file's own dim order
-    # Along each joined dim, where the file's labels go; -1 drops one. The variable lacks the dim
-    # if its label is a scalar.
-    positions: Mapping[Hashable, np.ndarray]
+    ``positions`` says where the file's labels go along each joined dim; -1 drops one. The variable
+    lacks the dim if its label is a scalar.
+    """
 
-    def read(self, box: Mapping[Hashable, slice]) -> tuple[tuple[Any, ...], np.ndarray] | None:
-        """The place in ``box`` that this tile fills and its values there, over the box's dims."""
+    def __init__(self, path: str, variable: xr.Variable, positions: Mapping[Hashable, np.ndarray]):
+        self.path, self.positions = path, positions
+        self.dims, self.shape, self.dtype = variable.dims, variable.shape, variable.dtype
+        self.stored_chunks = variable.encoding.get("preferred_chunks", {})
+        self.source = unread_netcdf(variable) or variable
+
+    def write(self, box: Mapping[Hashable, slice], block: np.ndarray) -> np.ndarray:
+        """Fill in this tile's part of a block. Returns the block, or values that replace it."""
         taken = dict(box)
         placed: dict[Hashable, Any] = dict.fromkeys(box, slice(None))
         for dim, positions in self.positions.items():
             inside = np.flatnonzero((positions >= box[dim].start) & (positions < box[dim].stop))
             if not inside.size:
-                return None
+                return block
             taken[dim] = as_slice(inside)
             placed[dim] = as_slice(positions[inside] - box[dim].start)
-        own = self.variable.dims
-        values = np.asarray(self.variable[tuple(taken[dim] for dim in own)].values)
-        values = np.transpose(values, [own.index(dim) for dim in box if dim in own])
-        values = values[(*(slice(None) if dim in own else None for dim in box), ...)]
-        return outer_index(list(placed.values()), values.shape), values
+        key, place = tuple(taken[dim] for dim in self.dims), tuple(placed.values())
+        is_view = all(isinstance(index, slice) for index in (*key, *place))
+
+        source = self.source
+        if isinstance(source, NetcdfArray):
+            if is_view and self.dtype == block.dtype:
+                own = (slice(None) if dim in self.dims else 0 for dim in box)
+                order = [dim for dim in box if dim in self.dims]
+                part = block[(*place, ...)][(*own, ...)]
+                source.read(key, part.transpose([order.index(dim) for dim in self.dims]))
+                return block
+            source = xr.Variable(self.dims, LazilyIndexedArray(source))
+        values = source[key].load().set_dims(list(box)).values
+        if is_view and (values.shape, values.dtype) == (block.shape, block.dtype):
+            return values
+        block[outer_index(place, values.shape)] = values
+        return block
 
 
 class Mosaic:
@@ -65,7 +84,7 @@ class Mosaic:
         self.copies = np.zeros([sizes[dim] for dim in self.joined], np.int32)
         for tile in tiles:
             self.copies[self.footprint(tile)] += 1
-        self.dtype = np.result_type(*{tile.variable.dtype for tile in tiles})
+        self.dtype = np.result_type(*{tile.dtype for tile in tiles})
         if not self.copies.all():
             self.dtype = with_gaps(self.dtype)[0]
 
@@ -83,33 +102,28 @@ class Mosaic:
         shape = tuple(span.stop - span.start for span in box.values())
         limits = np.array([(box[dim].start, box[dim].stop) for dim in self.joined]).reshape(-1, 2)
         meets = (self.spans[..., 0] < limits[:, 1]) & (self.spans[..., 1] > limits[:, 0])
-        tiles = [self.tiles[number] for number in np.flatnonzero(meets.all(axis=1))]
+        tiles = [self.tiles[number] for number in np.flatnonzero(meets.all(axis=1)).tolist()]
         copies = self.copies[tuple(box[dim] for dim in self.joined)]
 
         out = np.empty(shape, self.dtype)
         if not copies.all():
             out[...] = with_gaps(self.dtype)[1]
+        if not out.size:
+            return out
+        is_repeated = (copies > 1).any()
         for tile in tiles:
-            if piece := tile.read(box):
-                place, values = piece
-                fills_block = len(tiles) == 1 and values.shape == shape
-                if fills_block and all(isinstance(index, slice) for index in place):
-                    return values.astype(self.dtype, copy=False)
-                out[place] = values
-        if (copies > 1).any():
-            self._check_repeats(tiles, box, out)
-        return out
-
-    def _check_repeats(
-        self, tiles: Sequence[Tile], box: Mapping[Hashable, slice], block: np.ndarray
-    ) -> None:
-        for tile in tiles:
-            if (piece := tile.read(box)) and not same_values(block[piece[0]], piece[1]):
+            filled = tile.write(box, out)
+            if filled is not out and not is_repeated:
+                return filled
+            out[...] = filled
+        for tile in tiles if is_repeated else ():
+            if not same_values(tile.write(box, out.copy()), out):
                 raise Disagreement(
                     f"{self.name!r} is repeated in several files, but its values in {tile.path} "
                     "differ from those in a later one; open it from one file, or leave it out "
                     "with variables="
                 )
+        return out
 
     def lazy(
         self, realization: Hashable, sample: Hashable, chunks: Mapping[Hashable, int]
@@ -131,12 +145,11 @@ class Mosaic:
         return xr.Variable(self.dims, data)
 
     def _smallest_read(self, sample: Hashable) -> Mapping[Hashable, int]:
-        variable = max((tile.variable for tile in self.tiles), key=lambda variable: variable.size)
-        stored = variable.encoding.get("preferred_chunks", {})
+        tile = max(self.tiles, key=lambda tile: math.prod(tile.shape))
         if len(self.tiles) == 1:
-            return stored
-        itemsize = self.dtype.itemsize
-        return block_shape(variable.sizes, itemsize, stored, None, sample, SMALLEST_READ_BYTES)
+            return tile.stored_chunks
+        sizes, itemsize = dict(zip(tile.dims, tile.shape, strict=True)), self.dtype.itemsize
+        return block_shape(sizes, itemsize, tile.stored_chunks, None, sample, SMALLEST_READ_BYTES)
 
     def _lengths(self, dim: Hashable, unit: int, longest: int) -> tuple[int, ...] | int:
         """Chunk lengths of at most ``longest``, cut where a file or a ``unit`` of one ends."""
@@ -144,10 +157,10 @@ class Mosaic:
         if dim not in self.joined or longest >= size:
             return longest
         spans = np.unique(self.spans[:, self.joined.index(dim)], axis=0)
-        cuts = np.unique(np.concatenate([[0, size], *(np.arange(*span, unit) for span in spans)]))
+        cuts = sorted({0, size}.union(*(range(first, stop, unit) for first, stop in spans)))
         edges = [0]
         while edges[-1] < size:
-            cut = int(cuts[np.searchsorted(cuts, edges[-1] + longest, side="right") - 1])
+            cut = cuts[bisect.bisect(cuts, edges[-1] + longest) - 1]
             edges.append(cut if cut > edges[-1] else edges[-1] + longest)
         return tuple(np.diff(edges).tolist())
 
@@ -159,16 +172,6 @@ def with_gaps(dtype: np.dtype) -> tuple[np.dtype, Any]:
     if dtype.kind in "biuf":
         return np.result_type(dtype, np.float32), np.nan
     return dtype, {"S": b"", "U": ""}.get(dtype.kind, np.nan)
-
-
-def same_values(first: np.ndarray, second: np.ndarray) -> bool:
-    """Whether two arrays are equal, gaps included, to the precision of the coarser float."""
-    if first.shape != second.shape:
-        return False
-    if first.dtype.kind == second.dtype.kind == "f":
-        coarser = min(first.dtype, second.dtype, key=lambda dtype: dtype.itemsize)
-        first, second = first.astype(coarser, copy=False), second.astype(coarser, copy=False)
-    return bool(np.all((first == second) | ((first != first) & (second != second))))
 
 
 def _span(positions: np.ndarray) -> tuple[int, int]:

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+import mmap
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -10,12 +13,13 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.backends import BackendArray
+from isal.isal_zlib import error as InflateError
+from xarray.backends import BackendArray, NetCDF4DataStore, StoreBackendEntrypoint
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 from xarray.core import indexing
 
 from xvarscale.inputs.archive.boxes import Box, surrounding_box
-from xvarscale.inputs.archive.direct import Chunked, Pieces, Strided, locate
+from xvarscale.inputs.archive.direct import HDF5_SIGNATURE, Chunked, Strided, locate
 from xvarscale.inputs.archive.parts import field_names
 
 # A smaller variable is read by the netCDF library in less time than it takes to locate it.
@@ -24,10 +28,16 @@ SMALLEST_DIRECT_BYTES = 2**20
 Stamp = tuple[int, int]  # a file's size and modification time
 
 
-def open_netcdf(path: Path) -> xr.Dataset:
-    """Open a file as xarray does, then take over the reading of its plain and packed numbers."""
-    stamp = _stamp(path)
-    with xr.open_dataset(path, engine="netcdf4", cache=False) as dataset:
+def open_netcdf(path: Path, decode_times: bool) -> xr.Dataset:
+    """Open a file as xarray does, then take over the reading of its plain and packed numbers.
+
+    No indexes are built, which would take longer than all the rest.
+    """
+    stamp, unusual = _stamp(path), []
+    with _opened(path) as file:
+        store = NetCDF4DataStore(file, lock=False)
+        dataset = StoreBackendEntrypoint().open_dataset(store, decode_times=decode_times)
+        dataset.set_close(None)
         _refuse_truncated(dataset, path)
         fields = field_names(dataset)
         for name, variable in dataset.variables.items():
@@ -35,8 +45,27 @@ def open_netcdf(path: Path) -> xr.Dataset:
                 array = NetcdfArray(str(path), stamp, str(name), variable.shape, packing)
                 variable.data = indexing.LazilyIndexedArray(array)
             elif name not in fields or variable.nbytes < SMALLEST_DIRECT_BYTES:
-                variable.load()  # now, rather than reopen the file for it and leave it open
+                variable.load()
+            else:
+                unusual.append(name)
+    if unusual:  # left to xarray, which reopens the file to read them
+        with xr.open_dataset(path, engine="netcdf4", decode_times=decode_times, cache=False) as own:
+            dataset.update({name: own.variables[name] for name in unusual})
     return dataset
+
+
+@contextmanager
+def _opened(path: Path, mapped: bool = True) -> Iterator[Any]:
+    """The file in the netCDF library, which only one thread may use at a time."""
+    import netCDF4
+
+    with ExitStack() as stack:
+        file, memory = stack.enter_context(path.open("rb")), None
+        if mapped and file.read(4) == HDF5_SIGNATURE:
+            # Given a name, the library reads 4 MB to guess the format: most of its time to open.
+            memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        stack.enter_context(NETCDF4_PYTHON_LOCK)
+        yield stack.enter_context(netCDF4.Dataset(path, memory=memory))
 
 
 @dataclass(frozen=True)
@@ -58,12 +87,14 @@ class Packing:
         scale, offset = encoding.get("scale_factor"), encoding.get("add_offset")
         if stored.kind not in "fiu" or variable.dtype.kind not in "fiu" or "_Unsigned" in encoding:
             return None
+        is_packed = scale is not None or offset is not None
         if variable.dtype.kind != "f":
-            is_packed = scale is not None or offset is not None
             return None if is_packed else cls(variable.dtype, None, None, ())
 
         # netCDF fills what was never written with a default, which for bytes is not reserved.
-        default = default_fillvals[stored.str[1:]] if stored.itemsize > 1 else np.nan
+        # Unpacking would disguise it; in plain floats the kernels know it, which saves a pass.
+        is_plain = stored.kind == "f" and not is_packed
+        default = np.nan if is_plain or stored.itemsize == 1 else default_fillvals[stored.str[1:]]
         markers = [
             encoding.get("_FillValue", default),
             *np.ravel(encoding.get("missing_value", [])),
@@ -72,15 +103,16 @@ class Packing:
         return cls(variable.dtype, scale, offset, tuple(missing))
 
     def unpack(self, stored: np.ndarray, out: np.ndarray) -> None:
-        """Write the values of ``stored`` to ``out``."""
-        np.copyto(out, stored, casting="same_kind")
+        """Write the values of ``stored`` to ``out``, which may be the same array."""
+        masks = [mask for marker in self.missing if (mask := stored == marker).any()]
+        if stored is not out:
+            np.copyto(out, stored, casting="same_kind")
         if self.scale is not None:
             out *= self.scale
         if self.offset is not None:
             out += self.offset
-        for marker in self.missing:
-            if (is_missing := stored == marker).any():
-                np.copyto(out, np.nan, where=is_missing)
+        for mask in masks:
+            np.copyto(out, np.nan, where=mask)
 
 
 class NetcdfArray(BackendArray):
@@ -100,25 +132,36 @@ class NetcdfArray(BackendArray):
         box, within = surrounding_box(key, self.shape)
         out = np.empty([span.stop - span.start for span in box], self.dtype)
         if out.size:
-            for place, stored in self._pieces(box):
-                self.packing.unpack(stored, out[(*place, ...)])
+            self.read(box, out)
         return out[within]
 
-    def _pieces(self, box: Box) -> Pieces:
-        if _stamp(Path(self.path)) != self.stamp:
-            raise ValueError(f"{self.path} has changed since it was opened; open it again")
+    def read(self, box: Box, out: np.ndarray) -> None:
+        """Write the values in ``box`` to ``out``."""
+        path = Path(self.path)
+        if _stamp(path) != self.stamp:
+            raise ValueError(f"{path} has changed since it was opened; open it again")
         is_large = math.prod(self.shape) * self.dtype.itemsize >= SMALLEST_DIRECT_BYTES
-        if is_large and (layout := _layout(self.path, self.stamp, self.name, self.shape)):
-            yield from layout.pieces(self.path, box)
-        else:
-            yield (), self._read_with_library(box)
+        try:
+            if is_large and (layout := _layout(self.path, self.stamp, self.name, self.shape)):
+                with path.open("rb") as file:
+                    for target, stored in layout.pieces(file, box, out):
+                        self.packing.unpack(stored, target)
+            else:
+                with _opened(path, mapped=not is_large) as file:
+                    file.set_auto_maskandscale(False)
+                    stored = np.asarray(file[self.name][box or ...])
+                self.packing.unpack(stored, out)
+        except (EOFError, InflateError, RuntimeError) as error:  # the last is the library's
+            raise ValueError(f"cannot read {self.name!r} from {path}: {error}") from error
 
-    def _read_with_library(self, box: Box) -> np.ndarray:
-        import netCDF4
 
-        with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(self.path) as file:
-            file.set_auto_maskandscale(False)
-            return np.asarray(file[self.name][(*box, ...)])
+def unread_netcdf(variable: xr.Variable) -> NetcdfArray | None:
+    """What a variable reads from, if it is all of one of these and nothing was done to it."""
+    data = variable._data
+    if isinstance(data, indexing.LazilyIndexedArray) and isinstance(data.array, NetcdfArray):
+        is_whole = all(isinstance(at, slice) and at.step in (None, 1) for at in data.key.tuple)
+        return data.array if is_whole and data.shape == data.array.shape else None
+    return None
 
 
 @lru_cache(maxsize=2048)
@@ -137,7 +180,7 @@ def _can_hold(dtype: np.dtype, marker: Any) -> bool:
         return False
     if dtype.kind == "f":
         return bool(np.isinf(marker)) or abs(float(marker)) <= float(np.finfo(dtype).max)
-    return np.iinfo(dtype).min <= marker <= np.iinfo(dtype).max and marker == int(marker)
+    return bool(np.iinfo(dtype).min <= marker <= np.iinfo(dtype).max and marker == int(marker))
 
 
 def _refuse_truncated(dataset: xr.Dataset, path: Path) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -72,14 +73,16 @@ def open_archive(
     parts: list[Part] = []
     found: dict[Hashable, None] = {}
     seen: Variables = {}
-    for path in expand_paths(paths):
-        for dataset in open_file(path, grib_options or {}):
-            dataset.encoding["source"] = str(path)
-            dataset = dataset if preprocess is None else preprocess(dataset)
-            found.update(dict.fromkeys(field_names(dataset)))
-            if wanted is None or set(wanted) & set(dataset.data_vars):
-                dataset = dataset if wanted is None else keep_only(dataset, wanted)
-                parts.append(describe(str(path), dataset, realization, seen))
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Unable to decode time axis")  # xarray uses cftime then
+        for path in expand_paths(paths):
+            for dataset in open_file(path, grib_options or {}):
+                dataset.encoding["source"] = str(path)
+                dataset = dataset if preprocess is None else preprocess(_indexed(dataset))
+                found.update(dict.fromkeys(field_names(dataset)))
+                if wanted is None or set(wanted) & set(dataset.data_vars):
+                    dataset = dataset if wanted is None else keep_only(dataset, wanted)
+                    parts.append(describe(str(path), dataset, realization, seen))
     if missing := [name for name in wanted or () if name not in found]:
         raise KeyError(f"the files have no variable {missing[0]!r}; they have {list(found)}")
     if not parts:
@@ -106,6 +109,11 @@ def _assemble(
     if len(sources := {part.path for part in parts}) == 1:
         archive.encoding["source"] = sources.pop()
     return archive
+
+
+def _indexed(dataset: xr.Dataset) -> xr.Dataset:
+    coords = dataset.coords.variables
+    return dataset.assign_coords({dim: coords[dim] for dim in dataset.dims if dim in coords})
 
 
 def _listed(names: str | Iterable[str]) -> list[str]:

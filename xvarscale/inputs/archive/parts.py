@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.inputs.archive.mosaic import same_values
 from xvarscale.inputs.roles import TimeRoles, find_realization, find_time_roles, meaning
 
 Variables = dict[Hashable, xr.Variable]
@@ -103,6 +102,16 @@ def name_files(parts: Iterable[Part]) -> str:
     paths = list(dict.fromkeys(part.path for part in parts))
     more = f" and {len(paths) - FILES_NAMED} more" if len(paths) > FILES_NAMED else ""
     return ", ".join(paths[:FILES_NAMED]) + more
+
+
+def same_values(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two arrays are equal, gaps included, to the precision of the coarser float."""
+    if first.shape != second.shape:
+        return False
+    if first.dtype.kind == second.dtype.kind == "f":
+        coarser = min(first.dtype, second.dtype, key=lambda dtype: dtype.itemsize)
+        first, second = first.astype(coarser, copy=False), second.astype(coarser, copy=False)
+    return bool(np.all((first == second) | ((first != first) & (second != second))))
 
 
 def same_entry(first: Any, second: Any) -> bool:
