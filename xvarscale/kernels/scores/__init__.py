@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from xvarscale.kernels.moments import Source
 from xvarscale.kernels.scores.gaussian import MOMENT_SUMS, SPREAD_BINS
-from xvarscale.kernels.scores.members import BATCH, sorting_network
+from xvarscale.kernels.scores.members import BATCH, SPARE_ROWS, sorting_network
 from xvarscale.kernels.scores.tally import PART_SIZE
 from xvarscale.kernels.scores.tiles import Cases, Levels, Scratch, Tables, Totals, score_tiles
 from xvarscale.kernels.sums import Partial
@@ -145,12 +145,12 @@ def _shapes(
 def _scratch(source: Source, tiling: Tiling, parts: int, has_members: bool) -> Scratch:
     size = source.ensemble_size if has_members else 0
     dtype = np.float32 if source.values.dtype == np.float32 else np.float64  # as `rescale` gives
-    members = np.zeros(size * BATCH + 16, dtype)
+    members = np.zeros((size + SPARE_ROWS) * BATCH + 16, dtype)
     skip = -members.ctypes.data % 64 // members.itemsize  # start on a cache line
     return Scratch(
         *tiling.scratch(parts * PART_SIZE),
         np.zeros((parts, 3), np.int64),
-        members[skip : skip + size * BATCH],
+        members[skip:],
         sorting_network(size),
     )
 

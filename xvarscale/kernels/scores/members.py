@@ -7,6 +7,7 @@ Calibration keeps the members' order, so one sort serves the raw and the calibra
 from __future__ import annotations
 
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,19 +18,38 @@ from xvarscale.kernels.scores.tally import FOLD, OBSERVED, VALUE, WEIGHT, Place,
 from xvarscale.kernels.tiles import at, tile_start
 
 BATCH = 128  # cases sorted at once: 50 members of them fit in the first-level cache
+SPARE_ROWS = 2
 _BELOW, _TIED = Z, FOLD  # these rows are free by now
 
 
+class Network(NamedTuple):
+    """A sorting network on rows of ``BATCH`` values, by their offsets in a buffer.
+
+    Each step writes to two spare rows, and frees the two that it read. In place, LLVM would use
+    masked stores, which are six times slower on some processors.
+    """
+
+    steps: np.ndarray  # two rows to read, then the rows for their minimum and maximum
+    sorted_rows: np.ndarray  # where the members end up, from the smallest
+
+
 @lru_cache(maxsize=16)
-def sorting_network(size: int) -> np.ndarray:
-    """The pairs to put in order, one after another: Batcher's merge exchange, for any size."""
-    pairs = [np.empty((0, 2), np.int64)]
+def sorting_network(size: int) -> Network:
+    """Batcher's merge exchange, for any size. The buffer needs ``size + SPARE_ROWS`` rows."""
+    rows, spare, steps = list(range(size)), (size, size + 1), []
     powers = [1 << bit for bit in reversed(range((size - 1).bit_length()))]
     for index, bit in enumerate(powers):
         for distance, match in [(bit, 0), *((power - bit, bit) for power in powers[:index])]:
-            lower = np.flatnonzero(np.arange(size - distance) & bit == match)
-            pairs.append(np.stack([lower, lower + distance], axis=1))
-    return np.concatenate(pairs)
+            for lower in (i for i in range(size - distance) if i & bit == match):
+                read = rows[lower], rows[lower + distance]
+                steps.append((*read, *spare))
+                (rows[lower], rows[lower + distance]), spare = spare, read
+    return Network(BATCH * np.array(steps, int).reshape(-1, 4), BATCH * np.array(rows, int))
+
+
+@step(forceinline=True)
+def _or_infinity(value: float) -> float:
+    return value if is_present(value) else np.inf
 
 
 @step
@@ -44,33 +64,33 @@ def load_batch(
         source, target = start + layout.lane_offsets[lane], lane - first
         if reader.case_by_case:
             for member in range(reader.ensemble_size):
-                members[at(member * BATCH + target)] = data[at(source + member * stride)]
+                members[at(member * BATCH + target)] = _or_infinity(
+                    data[at(source + member * stride)]
+                )
             lane += 1
             continue
         run = min(layout.run - lane % layout.run, stop - lane)
         for member in range(reader.ensemble_size):
             for i in range(run):
-                members[at(member * BATCH + target + i)] = data[at(source + member * stride + i)]
+                value = data[at(source + member * stride + i)]
+                members[at(member * BATCH + target + i)] = _or_infinity(value)
         lane += run
-    kind = members.dtype.type
-    for i in range(len(members)):
-        members[i] = members[i] if is_present(members[i]) else kind(np.inf)
 
 
 @step
-def sort_batch(members: np.ndarray, network: np.ndarray, count: int) -> None:
+def sort_batch(members: np.ndarray, steps: np.ndarray, count: int) -> None:
     """Sort the members of each of ``count`` lanes."""
-    for pair in range(len(network)):
-        lower, upper = network[pair, 0] * BATCH, network[pair, 1] * BATCH
+    for index in range(len(steps)):
+        one, other, low, high = steps[index, 0], steps[index, 1], steps[index, 2], steps[index, 3]
         for i in range(count):
-            a, b = members[at(lower + i)], members[at(upper + i)]
-            members[at(lower + i)] = a if a < b else b
-            members[at(upper + i)] = b if a < b else a
+            a, b = members[at(one + i)], members[at(other + i)]
+            members[at(low + i)] = a if a < b else b
+            members[at(high + i)] = a if a > b else b
 
 
 @step(fastmath={"contract"})
 def compare_batch(
-    members: np.ndarray, work: np.ndarray, first: int, count: int, rule: Rule
+    members: np.ndarray, order: np.ndarray, work: np.ndarray, first: int, count: int, rule: Rule
 ) -> None:
     """Put the fair CRPS of some lanes in VALUE, and count the members below and at the truth.
 
@@ -81,11 +101,10 @@ def compare_batch(
     row, kind = work[first:], members.dtype.type
     for i in range(count):
         row[VALUE + i] = row[_BELOW + i] = row[_TIED + i] = 0.0
-    for member in range(len(members) // BATCH):
+    for member in range(len(order)):
+        start = order[member]
         for i in range(count):
-            moved = row[LOCATION + i] + row[SCALE + i] * (
-                members[at(member * BATCH + i)] - row[MEAN + i]
-            )
+            moved = row[LOCATION + i] + row[SCALE + i] * (members[at(start + i)] - row[MEAN + i])
             # Rounded as `rescale` would round it, so that ties with the observation are the same.
             distance, size = kind(clip(moved, rule)) - row[OBSERVED + i], row[SIZE + i]
             term = distance * ((size - 1 if distance > 0 else 0.0) - member)

@@ -101,8 +101,8 @@ class Scratch(NamedTuple):
     work: np.ndarray  # a part for each calibration
     position: np.ndarray
     loaded: np.ndarray  # for each calibration, whose parameters its part holds; 0 at first
-    members: np.ndarray
-    network: np.ndarray
+    batch: np.ndarray
+    network: members.Network
 
 
 @driver
@@ -130,9 +130,9 @@ def score_tiles(
         read_moments(reader, spread, position, lanes, work)
         load(cases.observed, position, lanes, work, OBSERVED)
         if len(cases.weight.data):
-            load(cases.weight, position, lanes, work, WEIGHT)
+            load(cases.weight, position, lanes, work, VALUE)
         else:
-            fill(work, WEIGHT, lanes, 1.0)
+            fill(work, VALUE, lanes, 1.0)
         if len(cases.fold.data):
             load(cases.fold, position, lanes, work, FOLD)
         _calibrate_all(tables, loaded, position, lanes, work, reader.epsilon)
@@ -155,8 +155,7 @@ def _calibrate_all(
 ) -> None:
     """Fill LOCATION and SCALE in each part of the buffer, from the moments in the first."""
     for i in range(lanes):
-        variance = work[VARIANCE + i]
-        work[VARIANCE + i] = 0.0 if has_zero_spread(work[MEAN + i], variance, epsilon) else variance
+        work[VARIANCE + i] *= 1.0 - has_zero_spread(work[MEAN + i], work[VARIANCE + i], epsilon)
     for index in range(len(loaded)):
         part = work[index * PART_SIZE :]
         for i in range(lanes if index else 0):
@@ -172,22 +171,25 @@ def _calibrate_all(
 
 @step
 def _choose_cases(work: np.ndarray, lanes: int, forecasts: int, parts: int) -> None:
-    """Weigh the cases that every forecast has, and make the others harmless."""
+    """Give the weights in VALUE to the cases that every forecast has; make the rest harmless."""
     for i in range(lanes):
-        usable = is_present(work[OBSERVED + i]) & (work[WEIGHT + i] > 0)
-        work[WEIGHT + i] = work[NLL_WEIGHT + i] = work[WEIGHT + i] if usable else 0.0
+        usable = is_present(work[OBSERVED + i]) & (work[VALUE + i] > 0)
+        work[WEIGHT + i] = work[NLL_WEIGHT + i] = work[VALUE + i] if usable else 0.0
     for index in range(forecasts):
         part = work[index * PART_SIZE :]
         for i in range(lanes):
             exists = abs(part[LOCATION + i]) + part[SCALE + i] < np.inf
-            work[WEIGHT + i] = work[WEIGHT + i] if exists else 0.0
-            work[NLL_WEIGHT + i] = work[NLL_WEIGHT + i] if exists & (part[SCALE + i] > 0) else 0.0
+            work[WEIGHT + i] *= exists
+            work[NLL_WEIGHT + i] *= exists & (part[SCALE + i] > 0)
+    left_out = 0
+    for i in range(lanes):
+        left_out += work[WEIGHT + i] == 0
     for index in range(parts):
         part = work[index * PART_SIZE :]
         for i in range(lanes if index else 0):
             part[WEIGHT + i], part[NLL_WEIGHT + i] = work[WEIGHT + i], work[NLL_WEIGHT + i]
             part[OBSERVED + i] = work[OBSERVED + i]
-        for i in range(lanes):
+        for i in range(lanes if left_out else 0):
             if part[WEIGHT + i] == 0:
                 part[OBSERVED + i] = part[LOCATION + i] = part[SIZE + i] = 0.0
                 part[SCALE + i] = 1.0
@@ -249,19 +251,21 @@ def _add_members(
     scratch: Scratch,
 ) -> None:
     forecasts, lanes = len(totals.crps), place.lanes
-    work = scratch.work[forecasts * PART_SIZE :]
+    work, (steps, order) = scratch.work[forecasts * PART_SIZE :], scratch.network
     for row in (LOCATION, MEAN, SCALE):  # the raw members stay exactly where they are
         fill(work, row, lanes, 1.0 if row == SCALE else 0.0)
     for index in range(1, forecasts):
         _find_stretch(work[index * PART_SIZE :], lanes, reader.epsilon, True)
     for first in range(0, lanes, members.BATCH):
         count = min(members.BATCH, lanes - first)
-        members.load_batch(reader, scratch.position, first, count, scratch.members)
-        members.sort_batch(scratch.members, scratch.network, count)
+        members.load_batch(reader, scratch.position, first, count, scratch.batch)
+        members.sort_batch(scratch.batch, steps, count)
         for index in range(forecasts):
             part = work[index * PART_SIZE :]
             lower, upper = (tables.lower, tables.upper) if index else (-np.inf, np.inf)
-            members.compare_batch(scratch.members, part, first, count, Rule(0, lower, upper, True))
+            members.compare_batch(
+                scratch.batch, order, part, first, count, Rule(0, lower, upper, True)
+            )
             if totals.ranks.shape[1]:
                 members.add_ranks(totals.ranks[index], place, part, first, count, rank_edges)
     for index in range(forecasts if totals.crps_ensemble.shape[1] else 0):
