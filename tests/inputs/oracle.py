@@ -7,36 +7,43 @@ import xarray as xr
 from xvarscale.inputs.pairing import pair
 
 DAY = np.timedelta64(1, "D")
-DAYS = pd.date_range("2020-01-01", periods=40).values
+DAYS = pd.date_range("2020-01-01", periods=40, unit="ns").values
 
 
-def pooled_theta(paired):
-    members = paired.forecast.values.transpose(paired.forecast.realization, ...)
-    members = members.values.astype("f8")
-    variance = (members - members[0]).var(axis=0)
-    error = paired.observed.values - members.mean(axis=0)
-    usable = np.isfinite(error) & (variance > 0)
-    return np.sqrt(np.mean(error[usable] ** 2 / variance[usable]))
+def theta(members, observations, axis=None):
+    """The nll factor of members along the first axis, over the usable cases."""
+    members = np.asarray(members, "f8")
+    error = np.asarray(observations, "f8") - members.mean(axis=0)
+    return np.sqrt(np.nanmean(error**2 / members.var(axis=0), axis=axis))
 
 
-def noise(**coords):
+def pooled(forecast, target, **options):
+    return forecast.varscale.fit(target, feature=[], **options).theta.item()
+
+
+def noise(seed=0, **coords):
     """Distinct values on the given dims; an integer makes a dim without labels."""
     shape = [labels if isinstance(labels, int) else len(labels) for labels in coords.values()]
     labelled = {dim: labels for dim, labels in coords.items() if not isinstance(labels, int)}
-    values = np.random.default_rng(0).normal(size=shape)
+    values = np.random.default_rng(seed).normal(size=shape)
     return xr.DataArray(values, dims=list(coords), coords=labelled, name="x")
 
 
-def day_numbers(name="time"):
-    """Observations that equal their own position in `DAYS`."""
-    return xr.DataArray(np.arange(len(DAYS), dtype="f8"), coords={name: DAYS}, name="obs")
-
-
-def paired(forecast, target, **options):
-    (only,) = pair(forecast, target, **options)
-    assert only.observed.dims == only.forecast.case_dims
-    return only
+def numbered(times=DAYS, name="time"):
+    """Observations that equal their own position."""
+    return xr.DataArray(np.arange(len(times), dtype="f8"), coords={name: times}, name="obs")
 
 
 def observed(forecast, target, **options):
-    return paired(forecast, target, **options).observed.values
+    """The observation that each case is paired with, the same whether or not it is chunked."""
+    (eager,) = pair(forecast, target, **options)
+    (lazy,) = pair(chunked(forecast), chunked(target), **options)
+    assert eager.observed.dims == lazy.observed.dims == eager.forecast.case_dims
+    np.testing.assert_array_equal(lazy.observed, eager.observed)
+    return eager.observed.values
+
+
+def chunked(data):
+    if not isinstance(data, xr.DataArray | xr.Dataset):
+        return data
+    return data.chunk({dim: max(2, size // 3) for dim, size in data.sizes.items()})

@@ -1,13 +1,16 @@
-"""Real archives, as their producers wrote them, give the θ that netcal gives on hand-paired data."""
+"""Real archives, as their producers wrote them, give netcal's θ on hand-paired data."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
+import xvarscale
 from tests.helpers import nothing_computes
-from tests.inputs.oracle import paired, pooled_theta
-from xvarscale.inputs.forecasts import find_forecasts
+from tests.inputs import oracle
 from xvarscale.inputs.pairing import valid_time_from_lead
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*has 3 members")
 
 
 @pytest.fixture(params=[None, {}], ids=["eager", "lazy"])
@@ -15,11 +18,12 @@ def read(request, real_data):
     opened = []
 
     def read(pattern):
-        parts = [xr.open_dataset(p, chunks=request.param) for p in sorted(real_data.glob(pattern))]
-        opened.extend(parts)
-        if len(parts) == 1:
-            return parts[0]
-        return xr.concat(parts, "time", data_vars="all", coords="different", compat="equals")
+        paths = sorted(real_data.glob(pattern))
+        if len(paths) > 1:
+            opened.append(xvarscale.open_archive(paths))
+            return opened[-1].compute() if request.param is None else opened[-1]
+        opened.append(xr.open_dataset(paths[0], chunks=request.param))
+        return opened[-1]
 
     yield read
     for dataset in opened:
@@ -28,8 +32,8 @@ def read(request, real_data):
 
 def theta(forecast, target, **options):
     with nothing_computes():
-        result = paired(forecast, target, **options)
-    return pooled_theta(result)
+        model = forecast.varscale.fit(target, feature=[], **options)
+    return pytest.approx(float(model.theta), rel=1e-7)
 
 
 @pytest.mark.parametrize(
@@ -42,39 +46,70 @@ def theta(forecast, target, **options):
     ],
 )
 def test_without_glue(read, forecast, truth, expected):
-    assert theta(read(forecast), read(truth)) == pytest.approx(expected, rel=1e-7)
+    assert theta(read(forecast), read(truth)) == expected
+
+
+@pytest.mark.parametrize(("kind", "expected"), [("grid", 4.5394082), ("sites", 3.4197439)])
+def test_mogreps_joined_by_xarray_and_applied_to_one_file(read, real_data, kind, expected):
+    def joined(folder):
+        paths = sorted(real_data.glob(f"mogreps_uk/{kind}_t2m/{folder}/*"))
+        parts = [read(str(path.relative_to(real_data))) for path in paths]
+        options = {"data_vars": "all", "coords": "different", "compat": "equals", "join": "exact"}
+        return xr.concat(parts, "time", **options), parts[-1]
+
+    (history, last), (truth, _) = joined("history"), joined("truth")
+    assert theta(history, truth) == expected
+    model = history.varscale.fit(truth).compute()
+    some = {dim: slice(None, None, -2) for dim in model.theta.dims}
+    stddev = last.isel(some).varscale.transform(model).air_temperature_stddev
+    raw = last.air_temperature.astype("f8").std("realization")
+    np.testing.assert_allclose(stddev, (raw * model.theta.variable).isel(some), rtol=1e-5)
 
 
 def test_subx_needs_half_a_day_taken_off(read):
     forecast, truth = read("subx_rmm1/GMAO*"), read("subx_rmm1/RMM1*").rmm1
     with pytest.raises(ValueError, match=r"never coincide.*T12:00.*T00:00.*valid_time"):
-        paired(forecast, truth)
-    for offset in (-0.5, "-12h", "-0.5 days"):
-        valid = valid_time_from_lead(forecast, offset=offset)
-        assert theta(forecast, truth, valid_time=valid) == pytest.approx(10.1598843, rel=1e-7)
+        forecast.varscale.fit(truth)
+    by_hand = forecast.S + (forecast.L - 0.5).astype(int) * oracle.DAY
+    helped = [valid_time_from_lead(forecast, offset=by) for by in (-0.5, "-12h", "-0.5 days")]
+    for valid in (by_hand, *helped):
+        assert theta(forecast, truth, valid_time=valid) == 10.1598843
 
 
-def test_cesm_counts_in_years(read):
+def test_cesm_counts_in_years_and_is_an_anomaly(read):
     forecast, truth = read("cesm_decadal/CESM*"), read("cesm_decadal/ERSST*")
     with pytest.raises(ValueError, match=r"no unit of time.*valid_time="):
-        paired(forecast, truth)
+        forecast.varscale.fit(truth)
     for valid in (forecast.init + forecast.lead, valid_time_from_lead(forecast, lead_unit="years")):
-        result = paired(forecast, truth, valid_time=valid)
-        assert pooled_theta(result) == pytest.approx(378.00925, rel=1e-7)
-        assert (~result.has_observation).sum() == 75
+        with pytest.warns(UserWarning, match="anomaly"):
+            model = forecast.varscale.fit(truth, valid_time=valid, feature=[]).compute()
+        assert model.theta == pytest.approx(378.00925, rel=1e-7)
+        assert model.count == 640 - 75
 
 
 @pytest.mark.filterwarnings("ignore:Unable to decode time axis")
 def test_perfect_model_in_the_fourth_millennium(read):
     tos = read("mpi_cftime/*ds_mm.nc").tos
     members = tos.isel(member=slice(1, None))
-    assert theta(members, tos.sel(member=0)) == pytest.approx(1.2384422, rel=1e-7)
+    assert theta(members, tos.sel(member=0)) == 1.2384422
 
     control = read("mpi_cftime/*control*").tos
     valid = valid_time_from_lead(members, lead_unit="months", offset=-1)
-    result = paired(members, control, valid_time=valid)
     first = control.indexes["time"].get_loc(tos.init.values[0])
-    np.testing.assert_array_equal(result.observed[:, 0], control[:, first : first + 252])
+    found = oracle.observed(members, control, valid_time=valid)
+    np.testing.assert_array_equal(found[:, 0], control[:, first : first + 252])
+
+
+def test_packed_kelvins_against_a_table_in_celsius(read, real_data):
+    t2m = read("ecmwf_seasonal_int16/1981*").t2m.isel(latitude=0, longitude=0)
+    table = pd.read_csv(
+        real_data / "ecmwf_seasonal_int16" / "hist_clim_data.csv",
+        index_col="Date",
+        parse_dates=True,
+        date_format="%d/%m/%Y",
+    )
+    expected = oracle.theta(t2m.T, table.Temp.loc[t2m.time.values] + 273.15)
+    assert theta(t2m, table.to_xarray().Temp.assign_attrs(units="°C")) == expected
 
 
 @pytest.mark.parametrize(
@@ -83,24 +118,40 @@ def test_perfect_model_in_the_fourth_millennium(read):
         ("cesm", 1.6879771),
         ("ecmwf_seasonal", 1.2752103),
         ("glofas_G0518", 3.7681041),
+        ("mogreps_grid_t2m", 4.5394082),
         ("mogreps_sites_t2m", 3.4197439),
         ("seas5", 1.6808923),
         ("subx", 10.1598843),
     ],
 )
 def test_paired_files(read, name, expected):
-    result = paired(read(f"paired/{name}.nc"), "obs")
-    assert result.sample == ("time",)
-    assert pooled_theta(result) == pytest.approx(expected, rel=1e-7)
+    assert theta(read(f"paired/{name}.nc"), "obs") == expected
+
+
+def grib(real_data, name, **options):
+    path = real_data / "grib_ensembles" / name
+    return xr.load_dataset(path, backend_kwargs={"indexpath": "", **options}, decode_timedelta=True)
 
 
 def test_era5_grib(real_data):
-    path = real_data / "grib_ensembles" / "era5-levels-members.grib"
-    with xr.open_dataset(path, backend_kwargs={"indexpath": ""}, decode_timedelta=True) as era5:
-        result = theta(era5.t.isel(number=slice(1, None)), era5.t.sel(number=0))
-    assert result == pytest.approx(0.8719469, rel=1e-7)
+    t = grib(real_data, "era5-levels-members.grib").t
+    assert theta(t.isel(number=slice(1, None)), t.sel(number=0)) == 0.8719469
+
+
+def test_monthly_grib_meets_the_same_months_however_it_is_opened(real_data):
+    months = oracle.numbered(pd.date_range("2015-10-01", periods=12, freq="MS"))
+    for time_dims in (
+        ("time", "step"),
+        ("time", "forecastMonth"),
+        ("indexing_time", "forecastMonth"),
+        ("indexing_time", "verifying_time"),
+    ):
+        t2m = grib(real_data, "forecast_monthly_ukmo.grib", time_dims=time_dims).t2m[..., 0, 0]
+        found = oracle.observed(t2m, months)[t2m.notnull().any("number").values]
+        assert set(found) == {3, 4, 5, 6}  # January to April
 
 
 def test_moments_named_like_dataset_methods(read):
-    (forecast,) = find_forecasts(read("emos_mean_std/*.nc"))
-    assert (forecast.name, forecast.spread.name) == ("mean", "std")
+    forecast = read("emos_mean_std/*.nc")
+    forecast["obs"] = forecast["mean"].astype("f8") + 2 * forecast["std"].astype("f8")
+    assert theta(forecast, forecast.obs) == 2

@@ -11,27 +11,12 @@ import xarray as xr
 
 from xvarscale.inputs.coordinates import read
 from xvarscale.inputs.roles import holds_dates
+from xvarscale.inputs.units import SECONDS_IN
 
 NO_STAMP = np.iinfo(np.int64).min
-MONTHS_IN = {"month": 1, "season": 3, "year": 12, "yr": 12}
-SECONDS_IN = {
-    **dict.fromkeys(("s", "sec", "second"), 1),
-    **dict.fromkeys(("min", "minute"), 60),
-    **dict.fromkeys(("h", "hr", "hour"), 3600),
-    **dict.fromkeys(("d", "day"), 86400),
-    "pentad": 5 * 86400,
-    "week": 7 * 86400,
-}
 _DAY_MS = 86_400_000
 _MONTH_MS = 31 * _DAY_MS
 _REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
-
-
-def time_unit(units: object) -> str | None:
-    """The key of `MONTHS_IN` or `SECONDS_IN` that `units` spells, if any."""
-    text = str(units).strip().lower()
-    text = text.removesuffix("s") if len(text) > 2 else text
-    return text if text in MONTHS_IN or text in SECONDS_IN else None
 
 
 def dates(coord: xr.Variable) -> np.ndarray:
@@ -90,6 +75,26 @@ def periods(stamped: np.ndarray, months: int) -> np.ndarray:
     return np.where(stamped == NO_STAMP, NO_STAMP, stamped - stamped % (months * _MONTH_MS))
 
 
+def begin_periods(values: np.ndarray, months: int) -> np.ndarray:
+    """Whether each date is the first instant of a month, or of a longer period."""
+    stamped = stamps(values)
+    return np.asarray(periods(stamped, months) == stamped)
+
+
+def years(values: np.ndarray) -> np.ndarray:
+    """The years of dates, or of numbers written as 1999 or 19990104."""
+    if calendar_of(values):
+        return np.asarray(stamps(values) // (12 * _MONTH_MS))
+    numbers = values.astype(np.float64)
+    return np.floor(np.where(numbers > 1e7, numbers / 1e4, numbers))
+
+
+def month_ceiling(values: np.ndarray) -> np.ndarray:
+    """The start of the first month that begins on or after each date's day."""
+    stamped = stamps(values)
+    return _first_of_month(values, np.asarray(stamped % _MONTH_MS >= _DAY_MS, np.int64))
+
+
 def duration(amount: np.ndarray, unit: str) -> np.ndarray:
     """Numbers in a unit of `SECONDS_IN` as timedeltas, to the second, which float32 can hold."""
     return np.round(np.asarray(amount, np.float64) * SECONDS_IN[unit]).astype("m8[s]")
@@ -108,8 +113,15 @@ def add_months(start: np.ndarray, months: np.ndarray) -> np.ndarray:
 
     The day is cut to the month's length. Starts that are all month ends stay month ends.
     """
-    known = np.isfinite(months)
-    whole = np.floor(np.where(known, months, 0) + 1e-4).astype(np.int64)
+    missing = pd.isnull(start) | ~np.isfinite(months)
+    if missing.all():
+        return np.full(missing.shape, None, start.dtype)
+    if missing.any():
+        stand_in = start[~pd.isnull(start)][0]
+        start, months = np.where(missing, stand_in, start), np.where(missing, 0, months)
+        landed = add_months(start, months)
+        return np.where(missing, np.array(None, landed.dtype), landed)
+    whole = np.floor(months + 1e-4).astype(np.int64)
     first = _first_of_month(start, np.zeros((), np.int64))
     day = np.timedelta64(1, "D")
     days, clock = np.divmod(_between(first, start), day)

@@ -8,9 +8,21 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from xvarscale.inputs.roles import TABLE, TIME_ROLES, TimeRoles, holds_dates, meaning, time_roles
+from xvarscale.inputs.roles import (
+    GEOGRAPHIC,
+    TABLE,
+    TIME_ROLES,
+    TimeRoles,
+    holds_dates,
+    is_station_id,
+    meaning,
+    time_roles,
+)
+
+FEW_CHUNKS = 1000  # work done chunk by chunk while building a graph goes unnoticed up to here
 
 
 @dataclass(eq=False)
@@ -29,7 +41,11 @@ class Labels:
             for name, coord in obj.coords.variables.items()
             if not (coord.dtype.kind == "O" and getattr(coord, "level_names", None))
         }
-        return cls(owner, dict(obj.sizes), coords)
+        labels = cls(owner, dict(obj.sizes), coords)
+        for name, coord in coords.items():
+            if coord.ndim == 2 and labels.tells_place(name):  # joining files repeats it in time
+                coords[name] = collapsed(coord, filter(labels.tells_time, coord.dims))
+        return labels
 
     def without(self, names: Iterable[Hashable]) -> Labels:
         """Drop dims and coordinates, and every coordinate along those dims."""
@@ -60,6 +76,9 @@ class Labels:
     def counterpart(self, other: Labels, name: Hashable) -> Hashable | None:
         """What `other`'s dim or coordinate is called here, if it is here."""
         meant = other.meanings[name]
+        theirs = other.coords.get(name)
+        if self.meanings.get(name) == "lead" and theirs is not None and holds_dates(theirs):
+            return None  # `time` is a lead here and a date there
         if name in self.meanings and (meant is None or self.meanings[name] in (None, meant)):
             return name
         alike = [own for own, its in self.meanings.items() if meant and its == meant]
@@ -78,6 +97,10 @@ class Labels:
             or (name in self.coords and holds_dates(self.coords[name]))
         )
 
+    def tells_place(self, name: Hashable) -> bool:
+        """Whether a coordinate is a latitude, a longitude or a station's id."""
+        return self.meanings[name] in GEOGRAPHIC or is_station_id(name, self.coords[name])
+
     def identifies(self, name: Hashable) -> bool:
         """Whether a scalar coordinate says where values belong, as a level or a lead does."""
         if name == self.roles.lead:
@@ -90,13 +113,22 @@ class Labels:
         )
 
 
+def chunk_count(variable: xr.Variable) -> int:
+    """How many Dask chunks back a variable, if any do. Far quicker than asking for `chunks`."""
+    return getattr(variable._data, "npartitions", 0)
+
+
 def read(coord: xr.Variable) -> np.ndarray:
     """The values of a coordinate.
 
     Opening a file with chunks makes its non-index coordinates lazy too. They decide the shape of
     the graph, so they are read now and in this thread, without a round trip to any scheduler.
     """
-    if coord.chunks is None:
+    if isinstance(coord.dtype, pd.DatetimeTZDtype):
+        return coord.to_index().tz_convert(None).to_numpy()
+    if isinstance(coord.dtype, pd.PeriodDtype):
+        return coord.to_index().to_timestamp().to_numpy()
+    if not chunk_count(coord):
         return coord.values
     distributed = sys.modules.get("distributed")
     persisted = distributed.futures_of(coord.data) if distributed else []
@@ -133,7 +165,8 @@ def collapsed(variable: xr.Variable, dims: Iterable[Hashable]) -> xr.Variable:
     for dim in dims:
         if dim in variable.dims and variable.size:
             values = read(variable)
-            if (values == values.take([0], axis=variable.get_axis_num(dim))).all():
+            first = values.take([0], axis=variable.get_axis_num(dim))
+            if ((values == first) | ((values != values) & (first != first))).all():
                 variable = variable.to_base_variable().copy(data=values).isel({dim: 0})
     return variable
 

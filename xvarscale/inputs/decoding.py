@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -34,7 +33,8 @@ def readable(array: xr.DataArray, realization: str | None, what: str) -> xr.Data
         raise TypeError(
             f"{what} holds {array.dtype} values, not numbers; convert it, as with astype(float)"
         )
-    array = streamed(array, realization)
+    if not array.variable._in_memory:
+        array = streamed(array, realization)
     if hasattr(array.data, "magnitude"):
         raise TypeError(f"{what} holds pint quantities; call .pint.dequantify() first")
     attrs = array.attrs
@@ -44,7 +44,9 @@ def readable(array: xr.DataArray, realization: str | None, what: str) -> xr.Data
     hole, limits = _unwritten_value(array), _valid_limits(array)
     if hole is None and limits is None:
         return array
-    mask = functools.partial(_masked, hole=hole, limits=limits)
+    # Arithmetic keeps the attributes and drops the encoding, so the range may be stale.
+    doubt = None if array.encoding else what
+    mask = functools.partial(_masked, hole=hole, limits=limits, doubt=doubt)
     if array.chunks is None:
         data = mask(array.data)
     else:
@@ -113,15 +115,28 @@ def _float_type(dtype: np.dtype) -> np.dtype:
 
 
 def _masked(
-    block: np.ndarray, hole: tuple[float, float] | None, limits: tuple[float, float] | None
+    block: np.ndarray,
+    hole: tuple[float, float] | None,
+    limits: tuple[float, float] | None,
+    doubt: str | None,
 ) -> np.ndarray:
-    missing: Any = False
-    if hole is not None:
+    if not block.size:
+        return block
+    # The extremes clear most blocks, without a temporary of their size.
+    least, most = float(np.fmin.reduce(block, None)), float(np.fmax.reduce(block, None))
+    missing = np.zeros((), bool)
+    if hole is not None and least <= hole[0] + hole[1] and most >= hole[0] - hole[1]:
         value, reach = np.float64(hole[0]), hole[1]
         missing = (block >= value - reach) & (block <= value + reach)
-    if limits is not None:
+    if limits is not None and (least < limits[0] or most > limits[1]):
+        if doubt is not None:
+            raise ValueError(
+                f"{doubt} runs from {least:g} to {most:g}, outside its valid range {limits}, and "
+                "is not as read from a file. If the range is stale, delete the attributes "
+                "valid_range, valid_min and valid_max; if those values are missing, use .where()"
+            )
         missing = missing | (block < np.float64(limits[0])) | (block > np.float64(limits[1]))
-    if not np.any(missing):
+    if not missing.any():
         return block
     return np.where(missing, np.nan, block.astype(_float_type(block.dtype), copy=False))
 

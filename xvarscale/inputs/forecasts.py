@@ -8,7 +8,7 @@ import xarray as xr
 
 from xvarscale.forecast import UNNAMED, Forecast
 from xvarscale.inputs.decoding import converted, readable
-from xvarscale.inputs.roles import TIME_ROLES, find_realization, holds_dates, meaning
+from xvarscale.inputs.roles import GEOGRAPHIC, TIME_ROLES, find_realization, holds_dates, meaning
 from xvarscale.inputs.units import conversion, squared, units_of
 
 _SPREAD_WORDS = {"std": False, "stddev": False, "variance": True}  # is it a variance?
@@ -75,6 +75,10 @@ def as_names(names: str | Iterable[str], argument: str) -> list[str]:
 
 def with_labels(data: xr.Dataset) -> xr.Dataset:
     """Make coordinates of the data variables that are labels: times, places and grid mappings."""
+    listed = data.attrs.get("variables")  # how anemoi labels its dim of variables
+    is_unlabelled = "variable" in data.dims and "variable" not in data.variables
+    if is_unlabelled and isinstance(listed, list) and len(listed) == data.sizes["variable"]:
+        data = data.assign_coords(variable=listed)
     labels = {
         name: variable
         for name, variable in data.variables.items()
@@ -98,7 +102,7 @@ def _is_label(name: Hashable, variable: xr.Variable) -> bool:
     meant = meaning(name, variable)
     if meant in TIME_ROLES:
         return variable.dtype.kind == "m" or holds_dates(variable)
-    return variable.ndim == 1 and meant in ("latitude", "longitude", "station")
+    return variable.ndim <= 2 and meant in (*GEOGRAPHIC, "station")
 
 
 def _every_forecast(

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.inputs.coordinates import spread_over
+from xvarscale.inputs.coordinates import FEW_CHUNKS, chunk_count, spread_over
 
 Positions = dict[Hashable, xr.Variable]  # for each source dim, on forecast dims; negative: absent
 _Needs = tuple[list[int], list[np.ndarray], np.ndarray]
@@ -25,7 +25,8 @@ def gather(
 ) -> xr.Variable:
     """Pick from `source` to make a variable of the given dims, with NaN where nothing is picked.
 
-    With the forecast's `chunks`, the result is lazy unless it is a mere view.
+    It repeats along dims that no position spans. With the forecast's `chunks`, the result is lazy
+    unless it is a mere view.
     """
     dims, shape = tuple(sizes), tuple(sizes.values())
     picks = [spread_over(positions[dim].values, positions[dim].dims, dims) for dim in source.dims]
@@ -33,13 +34,35 @@ def gather(
     dtype = data.dtype
     if dtype.kind != "f" and any((pick < 0).any() for pick in picks):
         dtype = np.dtype(np.float64)
-    is_view = _are_separable(picks) and all(_as_slice(pick) for pick in picks)
-    if source.chunks is None and (is_view or not chunks):
-        return xr.Variable(dims, _take(data, picks, dtype).reshape(shape))
+    count = chunk_count(source)
+    if not count and (not chunks or (_are_separable(picks) and all(map(_as_slice, picks)))):
+        return xr.Variable(dims, _filling(_take(data, picks, dtype), shape))
     if not picks:
         return source.set_dims(sizes)
+    if count <= FEW_CHUNKS:
+        data, picks = _cropped(data, picks)
     wanted = tuple(chunks.get(dim, (size,)) for dim, size in sizes.items())
-    return xr.Variable(dims, _gather_lazily(*_cropped(data, picks), wanted, dtype))
+    if count:
+        data, picks = _thinned(data, picks)
+    return xr.Variable(dims, _gather_lazily(data, picks, wanted, dtype))
+
+
+def narrowed(array: xr.DataArray, positions: Positions) -> tuple[xr.DataArray, Positions]:
+    """Cut a file's unread variable down to the stored chunks that are picked from."""
+    if array.variable._in_memory or chunk_count(array.variable):  # xarray has no public test
+        return array, positions
+    stored = array.encoding.get("preferred_chunks", {})
+    box = {dim: _extent(positions[dim].values, stored.get(dim, 1)) for dim in array.dims}
+    return array.isel(box), positions | {dim: positions[dim] - box[dim].start for dim in box}
+
+
+def _extent(pick: np.ndarray, multiple: int = 1) -> slice:
+    low = int(pick[pick >= 0].min()) if (pick >= 0).any() else 0
+    return slice(low - low % multiple, int(pick.max(initial=0)) + 1)
+
+
+def _filling(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return values if values.shape == shape else np.broadcast_to(values, shape)
 
 
 def _spans(pick: np.ndarray) -> list[int]:
@@ -65,9 +88,26 @@ def _as_slice(pick: np.ndarray) -> slice | None:
 
 def _cropped(data: Any, picks: Sequence[np.ndarray]) -> tuple[Any, list[np.ndarray]]:
     """Cut away the margins that nothing is picked from, so that they are not copied or read."""
-    lows = [int(pick[pick >= 0].min()) if (pick >= 0).any() else 0 for pick in picks]
-    box = [slice(low, pick.max(initial=0) + 1) for low, pick in zip(lows, picks, strict=True)]
-    return data[(*box, ...)], [pick - low for low, pick in zip(lows, picks, strict=True)]
+    box = [_extent(pick) for pick in picks]
+    return data[(*box, ...)], [pick - cut.start for cut, pick in zip(box, picks, strict=True)]
+
+
+def _thinned(data: Any, picks: list[np.ndarray]) -> tuple[Any, list[np.ndarray]]:
+    """Shrink each chunk to its picked rows, so that a task can wait for many without harm."""
+    rows = [np.unique(pick[pick >= 0]) for pick in picks]
+    if not 0 < math.prod(map(len, rows)) <= data.size // 2:
+        return data, picks
+    counts = (
+        np.diff(kept.searchsorted(np.cumsum((0, *sizes))))
+        for kept, sizes in zip(rows, data.chunks, strict=True)
+    )
+    chunks = tuple(tuple(count[count > 0].tolist()) for count in counts)
+    thin = _gather_lazily(data, list(np.ix_(*rows)), chunks, data.dtype)
+    return thin, [_among(kept, pick) for kept, pick in zip(rows, picks, strict=True)]
+
+
+def _among(rows: np.ndarray, pick: np.ndarray) -> np.ndarray:
+    return np.where(pick < 0, -1, rows.searchsorted(pick))
 
 
 def _take(data: np.ndarray, picks: Sequence[np.ndarray], dtype: np.dtype) -> np.ndarray:
@@ -155,7 +195,7 @@ class _GatherTasks(Mapping):
         """Along one source axis: the chunks to read, the rows of each, and picks among those."""
         memo = (axis, *(block[span] for span in self.spans[axis]))
         if memo not in self.known_needs:
-            window = [slice(None)] * len(block)
+            window: list[Any] = [slice(None)] * len(block)
             for span in self.spans[axis]:
                 window[span] = slice(*self.edges[span][block[span] : block[span] + 2])
             pick, edges = self.picks[axis][(*window, ...)], self.source_edges[axis]
@@ -165,7 +205,7 @@ class _GatherTasks(Mapping):
             self.known_needs[memo] = (
                 chunks,
                 [rows[owners == chunk] - edges[chunk] for chunk in chunks],
-                np.where(pick < 0, -1, rows.searchsorted(pick)),
+                _among(rows, pick),
             )
         return self.known_needs[memo]
 
@@ -180,6 +220,6 @@ def _gather_block(
         rows = [need[1][chunk] for need, chunk in zip(needs, at, strict=True)]
         pieces[at] = _take(block, np.ix_(*rows), block.dtype)
     joined = pieces.item() if pieces.size == 1 else np.block(pieces.tolist())
-    taken = _take(joined, [need[2] for need in needs], dtype).reshape(shape)
+    taken = _filling(_take(joined, [need[2] for need in needs], dtype), shape)
     # A view would keep its whole source chunk in memory.
     return taken.copy() if np.may_share_memory(taken, blocks[0]) else taken

@@ -20,8 +20,9 @@ from xvarscale.inputs.coordinates import (
     spread_over,
 )
 from xvarscale.inputs.gather import Positions, gather
-from xvarscale.inputs.lookup import GEOGRAPHIC, MISSING, REPEATED, Key, find, make_key
-from xvarscale.inputs.roles import is_station_id
+from xvarscale.inputs.lookup import MISSING, REPEATED, Key, find, make_key
+from xvarscale.inputs.projections import check_same_projection
+from xvarscale.inputs.roles import GEOGRAPHIC, is_station_id
 
 # A forecast for a station may carry the position of its grid point.
 _STATION_SLACK_DEGREES = 1.0
@@ -81,11 +82,11 @@ class Matcher:
     """Finds where each label of `wanted`, a forecast, sits in `source`."""
 
     def __init__(
-        self, source: Labels, wanted: Labels, remedy: str, warn_unlabelled: bool = False
+        self, source: Labels, wanted: Labels, remedy: str, expect_labels: bool = False
     ) -> None:
         self.source, self.wanted = source, wanted
         self.remedy = remedy  # for a label that the source lacks
-        self.warn_unlabelled = warn_unlabelled
+        self.expect_labels = expect_labels  # of the source, wherever the forecast has them
         self.partners = {name: wanted.counterpart(source, name) for name in source.meanings}
         self.shared = {
             name: wanted.coords[partner]
@@ -144,25 +145,7 @@ class Matcher:
                     f"{name} = {show_coord(ours)} in {self.source.owner}. Select the same on both "
                     f"sides, or, if they do belong together, use drop_vars({self.partners[name]!r})"
                 )
-        self._check_projection()
-
-    def _check_projection(self) -> None:
-        ours, theirs = _projection(self.source), _projection(self.wanted)
-        for name in ours.keys() & theirs.keys():
-            one, other = np.ravel(ours[name]), np.ravel(theirs[name])
-            if name == "grid_mapping_name":
-                differs = ours[name] != theirs[name]
-            elif one.dtype.kind in "fiu" and other.dtype.kind in "fiu" and one.size == other.size:
-                turn = 360 if "longitude" in name else np.inf
-                gap = np.abs(one - other) % turn
-                differs = (np.minimum(gap, turn - gap) > 1e-4 + 1e-6 * np.abs(one)).any()
-            else:
-                continue
-            if differs:
-                raise ValueError(
-                    f"{self.wanted.owner} is on another map projection than {self.source.owner}: "
-                    f"{name} is {theirs[name]} against {ours[name]}. Regrid one to the other"
-                )
+        check_same_projection(self.source, self.wanted)
 
     def _match_dim(
         self, dim: Hashable, open_dims: list[Hashable], optional: bool, spare_singles: bool
@@ -181,10 +164,12 @@ class Matcher:
             for names in self._other_keys(dim, along, open_dims):
                 found, found_dims = self._find(names)
                 if (found >= 0).all():
-                    return self._positions(names, found, found_dims, optional)
+                    attempts = [(names, found, found_dims)]
+                    break
                 if (found != REPEATED).all():
                     attempts.append((names, found, found_dims))
             if attempts:
+                self._settled.add(dim)  # row numbers contradict nothing
                 return self._positions(*attempts[0], optional)
             self._by_position.add(dim)
         if dim in self.shared:
@@ -246,10 +231,9 @@ class Matcher:
         if ours.ndim == 1:
             return {ours.dims[0]: xr.Variable(dims, found)}
         places = np.unravel_index(np.maximum(found, 0), self.source.coords[name].shape)
+        plural = [dim for dim in dims if self.wanted.sizes[dim] > 1]
         return {
-            dim: collapsed(
-                xr.Variable(dims, np.where(found < 0, MISSING, place)), _plural(self, dims)
-            )
+            dim: collapsed(xr.Variable(dims, np.where(found < 0, MISSING, place)), plural)
             for dim, place in zip(ours.dims, places, strict=True)
         }
 
@@ -257,7 +241,7 @@ class Matcher:
         """Refuse a match that a second coordinate contradicts."""
         ours, theirs = self.source.coords[name], self.shared[name]
         meant = self.source.meanings[name]
-        decisive = meant in (*GEOGRAPHIC, "valid") or is_station_id(name, ours)
+        decisive = meant == "valid" or self.source.tells_place(name)
         by_position = bool(matched_here & self._by_position)
         if not matched_here or not (decisive or by_position):
             return
@@ -283,11 +267,13 @@ class Matcher:
             )
 
     def _warn_if_half_labelled(self, dim: Hashable, partner: Hashable) -> None:
-        lone = self.source.coords.get(dim, self.wanted.coords.get(partner))
-        if self.warn_unlabelled and lone is not None and lone.size > 1 and not _is_counter(lone):
+        labelled = _has_labels(self.source, dim) or (
+            self.expect_labels and _has_labels(self.wanted, partner)
+        )
+        if labelled and self.source.sizes[dim] > 1:
             warnings.warn(
-                f"only one of {self.wanted.owner} and {self.source.owner} has labels along "
-                f"{dim!r}, so they are paired by position. Use assign_coords to label both",
+                f"{self.wanted.owner} and {self.source.owner} share no labels along {dim!r}, so "
+                "they are paired by position. Use assign_coords to label both alike",
                 stacklevel=2,
             )
 
@@ -323,8 +309,12 @@ class Matcher:
         )
 
 
-def _plural(matcher: Matcher, dims: Sequence[Hashable]) -> list[Hashable]:
-    return [dim for dim in dims if matcher.wanted.sizes[dim] > 1]
+def _has_labels(labels: Labels, dim: Hashable) -> bool:
+    return any(
+        not _is_counter(coord) if name == dim else labels.tells_place(name)
+        for name, coord in labels.coords.items()
+        if dim in coord.dims
+    )
 
 
 def _is_counter(index: xr.Variable) -> bool:
@@ -333,10 +323,3 @@ def _is_counter(index: xr.Variable) -> bool:
         return False
     values = read(index)
     return values.min() in (0, 1) and values.max() - values.min() + 1 == math.prod(index.shape)
-
-
-def _projection(labels: Labels) -> dict:
-    for coord in labels.coords.values():
-        if coord.attrs.get("grid_mapping_name", "latitude_longitude") != "latitude_longitude":
-            return coord.attrs
-    return {}

@@ -11,11 +11,11 @@ import xarray as xr
 
 from xvarscale.inputs import calendars
 from xvarscale.inputs.coordinates import show_coord
-from xvarscale.inputs.units import conversion, units_of
+from xvarscale.inputs.roles import GEOGRAPHIC
+from xvarscale.inputs.units import MONTHS_IN, conversion, time_unit, units_of
 
 MISSING = -1
 REPEATED = -2  # the label is there more than once
-GEOGRAPHIC = ("latitude", "longitude")
 _DEGREES = 1e-4  # about 10 m, and several times float32's error in a longitude
 _FLOAT32_ERROR = 2 * float(np.finfo(np.float32).eps)
 
@@ -30,7 +30,7 @@ class Key:
     is_longitude: bool = False
 
     def agree(self, source: np.ndarray, wanted: np.ndarray, slack: float = 0) -> np.ndarray:
-        """Compare values drawn from the two sides, one by one. Unknown floats contradict nothing."""
+        """Compare values drawn from the two sides, one by one. NaN contradicts nothing."""
         if not self.tolerance:
             return source == wanted
         gap = source - wanted
@@ -76,9 +76,9 @@ def make_key(source: xr.Variable, wanted: xr.Variable, meant: str | None, what: 
 
 def _lead(values: np.ndarray, coord: xr.Variable) -> tuple[np.ndarray, str | None]:
     """A lead in seconds or in months, if its unit is known."""
-    unit = calendars.time_unit(coord.attrs.get("units"))
-    if unit in calendars.MONTHS_IN:
-        return np.asarray(values * float(calendars.MONTHS_IN[unit])), "months"
+    unit = time_unit(coord.attrs.get("units"))
+    if unit in MONTHS_IN:
+        return np.asarray(values * float(MONTHS_IN[unit])), "months"
     if unit and values.dtype.kind != "m":
         values = calendars.duration(values, unit)
     if values.dtype.kind == "m":

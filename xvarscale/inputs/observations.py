@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 import numpy as np
 import xarray as xr
 
 from xvarscale.inputs import calendars
 from xvarscale.inputs.coordinates import Labels, identical, show, show_coord
-from xvarscale.inputs.gather import Positions, gather
+from xvarscale.inputs.decoding import readable
+from xvarscale.inputs.gather import Positions, gather, narrowed
 from xvarscale.inputs.labels import Matcher
 from xvarscale.inputs.lookup import MISSING, find, find_every, make_key
-from xvarscale.inputs.times import CENTRE_OF, UnknownTimeError, observed_times
+from xvarscale.inputs.times import PERIOD, UnknownTimeError, observed_times
 
 MOST_COPIES = 1000  # of one time stamp
+_TIMELESS = "__time__"  # stands in for the dim of observations at a single, scalar time
 _REMEDY = "If they are on another grid, regrid them; if they cover less, select that from both"
 
 
@@ -25,7 +27,7 @@ def observe(
     observed: xr.DataArray,
     chunks: dict,
     *,
-    valid_is_given: bool,
+    given: str | xr.DataArray | None,
 ) -> tuple[xr.Variable, xr.Variable | None]:
     """The observations on the forecast's dims, and which times have one (None if all do).
 
@@ -36,11 +38,11 @@ def observe(
     valid
         Its valid times, or why they are unknown, which is raised if they turn out to be needed.
     observed
-        The observations, backed by NumPy or Dask.
+        The observations as the user gave them; of a file, only what is needed is read.
     chunks
         The forecast's chunks by dim, if it has any.
-    valid_is_given
-        Whether the user's valid times overrule the labels.
+    given
+        The argument ``valid_time=``, which overrules the labels.
     """
     owner = "the observations" + ("" if observed.name is None else f" {observed.name!r}")
     labels = Labels.of(observed, owner)
@@ -48,13 +50,13 @@ def observe(
     if members := [dim for dim in members if dim not in forecast.sizes]:
         observed = _only_member(observed, members, owner)
         labels = Labels.of(observed, owner)
-    by_valid_time = valid_is_given and forecast.roles.lead not in forecast.sizes
+    overruled = given is not None and not (isinstance(given, str) and given == forecast.roles.valid)
+    by_valid_time = overruled and forecast.roles.lead not in forecast.sizes
     if not by_valid_time and _have_same_labels(forecast, labels):
-        variable = observed.variable
-        dims = tuple(forecast.sizes)
+        variable, dims = readable(observed, None, owner).variable, tuple(forecast.sizes)
         return (variable if variable.dims == dims else variable.transpose(*dims)), None
 
-    matcher = Matcher(labels, forecast, _REMEDY, warn_unlabelled=True)
+    matcher = Matcher(labels, forecast, _REMEDY, expect_labels=True)
     matcher.check_scalars(skip=[labels.roles.lead])
     copies: list[Positions] = [{}]
     if by_valid_time or not _is_laid_out_alike(matcher):
@@ -62,20 +64,21 @@ def observe(
     timely = [dim for dim in labels.sizes if dim == "sample" or labels.tells_time(dim)]
     dims = tuple(dim for dim in labels.sizes if dim not in copies[0])
     positions = matcher.match(dims, optional=timely, known=copies[0], spare_singles=True)
-    _check_coverage(matcher, positions, valid)
+    repeating = _repeating_dims(forecast, given) if copies[0] else ()
+    _check_coverage(matcher, positions, valid, repeating)
     present = _present(matcher, positions)
 
-    variable = observed.variable
-    if _TIMELESS in positions:
-        variable = variable.set_dims((_TIMELESS, *variable.dims))
-    values = gather(variable, positions, forecast.sizes, chunks)
+    def read_at(positions: Positions) -> xr.Variable:
+        array, positions = narrowed(observed, positions)
+        variable = readable(array, None, owner).variable
+        if _TIMELESS in positions:
+            variable = variable.set_dims((_TIMELESS, *variable.dims))
+        return gather(variable, positions, forecast.sizes, chunks)
+
+    values = read_at(positions)
     for copy in copies[1:]:
-        again = gather(variable, positions | copy, forecast.sizes, chunks)
-        values = _merged(values, again, valid, owner)
+        values = _merged(values, read_at(positions | copy), valid, owner)
     return values, present
-
-
-_TIMELESS = "__time__"  # stands in for the dim of observations at a single, scalar time
 
 
 def _only_member(observed: xr.DataArray, dims: list[Hashable], owner: str) -> xr.DataArray:
@@ -148,11 +151,16 @@ def _match_times(matcher: Matcher, valid: xr.Variable | UnknownTimeError) -> lis
             np.where(np.isnan(years), calendars.NO_STAMP, np.round(years * 1e3)).astype(np.int64)
             for years in (ours, theirs)
         )
-    if months := valid.attrs.get(CENTRE_OF):
+    if months := valid.attrs.get(PERIOD):
         # Monthly data are stamped at the start, middle or end of the month, as each producer likes.
         periods = calendars.periods(ours, months)
-        if np.unique(periods).size == np.unique(ours).size:
-            ours, theirs = periods, calendars.periods(theirs, months)
+        if np.unique(periods).size < np.unique(ours).size:
+            period, rule = ("month", "MS") if months == 1 else ("year", "YS")
+            raise ValueError(
+                f"{forecast.owner} has a value per {period}, but {observed.owner} have several: "
+                f"{show_coord(times)}. Aggregate them, as with resample(time={rule!r}).mean()"
+            )
+        ours, theirs = periods, calendars.periods(theirs, months)
     copies = find_every(ours, theirs, MOST_COPIES + 1)
     if not copies:
         raise _never_meet(matcher, times, valid, ours, theirs)
@@ -180,8 +188,8 @@ def _check_matchable_by_label(
         return  # they say nothing of time, so only their shape can be checked
     theirs = {partner: name for name, partner in matcher.partners.items()}
     roles = forecast.roles
-    needed = [name for name in (roles.start, roles.lead) if name] or [roles.valid]
-    names = [theirs.get(name) for name in needed]
+    needed: list[str | None] = [name for name in (roles.start, roles.lead) if name]
+    names = [theirs.get(name) for name in needed or [roles.valid]]
     if (
         roles.start is not None and roles.lead is None and isinstance(valid, UnknownTimeError)
     ) or any(
@@ -212,7 +220,7 @@ def _never_meet(
     if ours.size and theirs.size and ours[0] <= theirs[-1] and theirs[0] <= ours[-1]:
         return ValueError(
             f"the time stamps never coincide: {sides}. Shift one side onto the other, with "
-            "valid_time= (from the shell, an offset) or by relabelling or resampling the observations"
+            "valid_time= (from the shell, an offset), or relabel or resample the observations"
         )
     return ValueError(
         f"the times do not overlap: {sides}. Pass observations of the forecast's period, "
@@ -220,14 +228,32 @@ def _never_meet(
     )
 
 
+def _repeating_dims(forecast: Labels, given: str | xr.DataArray | None) -> Collection[Hashable]:
+    """In an archive indexed by valid time, the dims of the starts or leads that share each one."""
+    roles = forecast.roles
+    name = roles.valid if given is None else given
+    if (
+        not isinstance(name, str)
+        or name not in forecast.sizes
+        or forecast.meanings[name] == "start"
+    ):
+        return ()
+    if given is None and name == "time":  # beside a lead it may be a start, mislabelled by a tool
+        return forecast.dims_of(roles.start)
+    return (*forecast.dims_of(roles.start), *forecast.dims_of(roles.lead))
+
+
 def _check_coverage(
-    matcher: Matcher, positions: Positions, valid: xr.Variable | UnknownTimeError
+    matcher: Matcher,
+    positions: Positions,
+    valid: xr.Variable | UnknownTimeError,
+    repeating: Collection[Hashable],
 ) -> None:
     """Refuse to use one observation all along a dim of the forecast."""
     forecast = matcher.wanted
     covered = {dim for position in positions.values() for dim in position.dims}
     for dim, size in forecast.sizes.items():
-        if size <= 1 or dim in covered:
+        if size <= 1 or dim in covered or dim in repeating:
             continue
         if forecast.tells_time(dim) and _has_times(matcher.source):
             if isinstance(valid, UnknownTimeError):
@@ -252,11 +278,15 @@ def _present(matcher: Matcher, positions: Positions) -> xr.Variable | None:
         return None
     present = functools.reduce(xr.Variable.__and__, found)
     if not present.values.any():
-        dim = next(dim for dim in matcher.shared if (positions.get(dim, found[0]) < 0).any())
+        dims = [dim for dim, position in positions.items() if (position.values < 0).any()]
+        sides = "; ".join(
+            f"{name} is {show_coord(theirs)} against {show_coord(matcher.source.coords[name])}"
+            for name, theirs in matcher.shared.items()
+            if set(matcher.source.coords[name].dims) & set(dims)
+        )
         raise ValueError(
-            f"the times do not overlap: {matcher.wanted.owner} has {dim} = "
-            f"{show_coord(matcher.shared[dim])}, {matcher.source.owner} have "
-            f"{show_coord(matcher.source.coords[dim])}. Pass observations of the same times"
+            f"the times of {matcher.wanted.owner} and {matcher.source.owner} do not overlap: "
+            f"{sides}. Pass observations of the same times"
         )
     return present.transpose(*(dim for dim in matcher.wanted.sizes if dim in present.dims))
 

@@ -9,12 +9,14 @@ import xarray as xr
 
 from xvarscale.forecast import Forecast, Pair
 from xvarscale.inputs.coordinates import Labels
-from xvarscale.inputs.decoding import converted, readable
+from xvarscale.inputs.decoding import converted
 from xvarscale.inputs.dims import label_cells, split_dims
 from xvarscale.inputs.forecasts import as_names, find_forecasts, with_labels
 from xvarscale.inputs.observations import observe
 from xvarscale.inputs.targets import (
     Target,
+    by_name_if_held,
+    check_same_interval,
     check_same_quantity,
     find_observations,
     observation_names,
@@ -26,6 +28,7 @@ from xvarscale.inputs.times import (
     given_times,
     shared_by_members,
     valid_time_from_lead,
+    with_valid_times_at_hand,
 )
 from xvarscale.inputs.units import conversion, units_of
 
@@ -49,14 +52,19 @@ def pair(
 
     The arguments are those of ``fit``. Only labels are read: Dask-backed data stay lazy.
     """
+    target = by_name_if_held(data, target)
     exclude = observation_names(data, target)
     if isinstance(data, xr.Dataset):
         data = with_labels(data)
         if isinstance(valid_time, str) and valid_time in data.data_vars:
             data = data.set_coords(valid_time)
-    is_mapping = isinstance(target, Mapping) and not isinstance(target, xr.Dataset)
-    if is_mapping and variables is None:
-        variables = list(target)
+    data = with_valid_times_at_hand(data)
+    if isinstance(target, xr.Dataset):
+        target = with_valid_times_at_hand(with_labels(target))
+    elif isinstance(target, xr.DataArray):
+        target = with_valid_times_at_hand(target)
+    elif isinstance(target, Mapping) and variables is None:
+        variables = [str(name) for name in target]
     forecasts = find_forecasts(
         data,
         variables=variables,
@@ -76,6 +84,8 @@ def pair(
     ):
         if variables is None and mean is None:
             check_same_quantity(forecast, observed)
+        holder = target if isinstance(target, xr.Dataset) else data
+        check_same_interval(forecast, data, observed, holder)
         absent = known - {*forecast.values.dims, *forecast.values.coords}
         own_sample, own_feature = (
             names and [name for name in names if name not in absent]
@@ -99,7 +109,6 @@ def pair_forecast(
 ) -> Pair:
     """`pair` for one forecast and its observations."""
     owner, member = f"forecast {forecast.name!r}", forecast.realization
-    observed = readable(observed, None, f"the target of {owner}")
     scale, offset = _unit_conversion(forecast, observed)
     labels = Labels.of(forecast.values, owner)
     cases = labels.without([member])
@@ -108,14 +117,8 @@ def pair_forecast(
     sample, feature = split_dims(cases, sample, feature)
 
     valid = _valid_times(forecast, labels, valid_time)
-    values, present = observe(
-        cases,
-        valid,
-        observed,
-        dict(forecast.values.variable.chunksizes),
-        valid_is_given=valid_time is not None
-        and not (isinstance(valid_time, str) and valid_time == labels.roles.valid),
-    )
+    chunks = dict(forecast.values.variable.chunksizes)
+    values, present = observe(cases, valid, observed, chunks, given=valid_time)
     if units_converted := (scale, offset) != (1, 0):
         values = converted(values, scale, offset)
     start = labels.coords.get(labels.roles.start)
@@ -153,7 +156,7 @@ def _valid_times(
     """The valid times, or why they are unknown, which matters only if pairing needs them."""
     try:
         if given is None:
-            times = forecast_times(labels)
+            times = forecast_times(labels, forecast.values.attrs)
         else:
             times = given_times(forecast.values, labels, given)
     except UnknownTimeError as unknown:

@@ -8,10 +8,14 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pandas as pd
 import xarray as xr
+
+from xvarscale.inputs.units import time_unit
 
 TABLE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 TIME_ROLES = ("start", "lead", "valid")
+GEOGRAPHIC = ("latitude", "longitude")
 
 Coords = Mapping[Hashable, xr.Variable]
 
@@ -46,7 +50,7 @@ def holds_dates(variable: xr.Variable) -> bool:
     kind = variable.dtype.kind
     if kind == "O" and variable.size and variable.chunks is None:
         first = variable.values.flat[0]
-        return isinstance(first, datetime.date) or hasattr(first, "calendar")
+        return isinstance(first, datetime.date | pd.Period) or hasattr(first, "calendar")
     return kind == "M" or (kind in "fiu" and " since " in str(variable.attrs.get("units")))
 
 
@@ -93,7 +97,13 @@ def find_realization(obj: xr.Dataset | xr.DataArray, explicit: str | None = None
         if coord.ndim == 1 and _declared(coord) == "realization"
     }
     named = {dim for dim in sizes if meaning(dim, coords.get(dim)) == "realization"}
-    tiers = ({"realization"} & set(sizes), declared, named)
+    by_layout = {
+        layout["realization"]
+        for layout in TABLE["layouts"]
+        if {layout["realization"], *layout["beside"]} <= sizes.keys()
+        and meaning(layout["lead"], coords.get(layout["lead"])) == "lead"
+    }
+    tiers = ({"realization"} & set(sizes), declared, named, by_layout)
     # Observations often carry a member dim of length 1, which is no rival.
     for shortest in (2, 0):
         for tier in tiers:
@@ -126,8 +136,10 @@ def time_roles(coords: Coords, sizes: Mapping[Hashable, int]) -> TimeRoles:
 
     taken = [name for names in rivals.values() for name in names]
     plain = _plain_times(coords, sizes, taken)
-    if plain and not taken:  # a duration of any name may be what makes `time` a start
-        rivals["lead"] = [str(name) for name, coord in coords.items() if coord.dtype.kind == "m"]
+    if not rivals["lead"] and not rivals["valid"]:
+        # A duration of any name may be what makes `time` a start.
+        offered = [name for name in coords if name in sizes or (plain and not taken)]
+        rivals["lead"] = [str(name) for name in offered if _is_duration(coords[name])]
     if plain and not rivals["start"] and (rivals["lead"] or rivals["valid"]):
         rivals["start"] = plain
     elif plain and not rivals["valid"]:
@@ -136,6 +148,10 @@ def time_roles(coords: Coords, sizes: Mapping[Hashable, int]) -> TimeRoles:
         **{role: names[0] for role, names in rivals.items() if len(names) == 1},
         ties={role: names for role, names in rivals.items() if len(names) > 1},
     )
+
+
+def _is_duration(coord: xr.Variable) -> bool:
+    return coord.dtype.kind == "m" or time_unit(coord.attrs.get("units")) is not None
 
 
 def _strongest(names: list[str], coords: Coords, sizes: Mapping[Hashable, int]) -> list[str]:

@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Mapping
 
+import pandas as pd
 import xarray as xr
 
 from xvarscale.forecast import Forecast
-from xvarscale.inputs.forecasts import with_labels
+from xvarscale.inputs import calendars
+from xvarscale.inputs.roles import find_time_roles
 
 Target = str | Mapping[str, "str | xr.DataArray"] | xr.DataArray | xr.Dataset
+
+
+def by_name_if_held(data: xr.Dataset | xr.DataArray, target: Target) -> Target:
+    """``ds["obs"]`` as ``"obs"``, so that it gets the labels that `ds` holds as data variables."""
+    if not (isinstance(data, xr.Dataset) and isinstance(target, xr.DataArray)):
+        return target
+    name = target.name
+    parts = {**target.coords.variables, name: target.variable}
+    is_held = all(data.variables.get(key) is part for key, part in parts.items())
+    return name if is_held and isinstance(name, str) else target
 
 
 def observation_names(data: xr.Dataset | xr.DataArray, target: Target) -> set[Hashable]:
@@ -34,7 +47,6 @@ def find_observations(
     if isinstance(target, xr.DataArray):
         return [target] * len(forecasts)
     if isinstance(target, xr.Dataset):
-        target = with_labels(target)
         return [_same_named(target, forecast) for forecast in forecasts]
     if isinstance(target, str):
         return [_named(data, target, forecast) for forecast in forecasts]
@@ -107,3 +119,36 @@ def check_same_quantity(forecast: Forecast, observed: xr.DataArray) -> None:
             f"have {names[1][0]!r}. Choose the forecasts they belong to with variables=, or pair "
             "them by name with target={forecast: observations}"
         )
+
+
+def check_same_interval(
+    forecast: Forecast,
+    data: xr.Dataset | xr.DataArray,
+    observed: xr.DataArray,
+    holder: xr.Dataset | xr.DataArray,
+) -> None:
+    """Refuse sums or means over periods of different lengths, where time bounds give both."""
+    ours = _interval_in_hours(forecast.values, data)
+    theirs = ours and _interval_in_hours(observed, holder)
+    if ours and theirs and not math.isclose(ours, theirs, rel_tol=0.1):  # months differ a little
+        raise ValueError(
+            f"by their time bounds, each value of forecast {forecast.name!r} covers {ours:g} h, "
+            f"and each of its observations {theirs:g} h. Resample one side; or, if they do "
+            "compare, drop a bounds variable"
+        )
+
+
+def _interval_in_hours(array: xr.DataArray, holder: xr.Dataset | xr.DataArray) -> float | None:
+    if isinstance(holder, xr.DataArray) or 2 not in holder.sizes.values():
+        return None
+    if "time: point" in str(array.attrs.get("cell_methods")):
+        return None
+    time = array.coords.variables.get(find_time_roles(array).valid)
+    name = None if time is None else time.attrs.get("bounds", time.encoding.get("bounds"))
+    bounds = holder.variables.get(name)
+    if bounds is None or not bounds.size or bounds.shape[-1:] != (2,):
+        return None
+    first = calendars.dates(bounds[(0,) * (bounds.ndim - 1)])
+    if calendars.calendar_of(first) is None or pd.isnull(first).any():
+        return None
+    return abs(pd.Timedelta(first[1] - first[0]).total_seconds()) / 3600

@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
+from typing import TypeVar
 
 import numpy as np
 import xarray as xr
 
 from xvarscale.inputs import calendars
-from xvarscale.inputs.coordinates import Labels, collapsed, read, show_coord, spread_over
+from xvarscale.inputs.coordinates import (
+    FEW_CHUNKS,
+    Labels,
+    chunk_count,
+    collapsed,
+    read,
+    show_coord,
+    spread_over,
+)
 from xvarscale.inputs.forecasts import with_labels
 from xvarscale.inputs.labels import align_to
 from xvarscale.inputs.roles import TABLE, holds_dates
+from xvarscale.inputs.units import MONTHS_IN, time_unit
 
-CENTRE_OF = "centre_of_months"  # marks times as the centres of calendar periods of this length
+PERIOD = "period_in_months"  # marks times that stand for the calendar period they fall in
+_SPOT_CHECKS = 32
+Data = TypeVar("Data", bound=xr.Dataset | xr.DataArray)
 
 
 class UnknownTimeError(ValueError):
@@ -67,7 +79,7 @@ def valid_time_from_lead(
 
 
 def _known_unit(units: str | None) -> str:
-    if (unit := calendars.time_unit(units)) is None:
+    if (unit := time_unit(units)) is None:
         raise ValueError(
             f"{units!r} is not a unit of time; use seconds, minutes, hours, days, pentads, weeks, "
             "months, seasons or years"
@@ -77,7 +89,7 @@ def _known_unit(units: str | None) -> str:
 
 def decoded(coord: xr.Variable) -> xr.Variable:
     """A time coordinate in memory, as datetime64, cftime or plain numbers."""
-    attrs = {CENTRE_OF: coord.attrs[CENTRE_OF]} if CENTRE_OF in coord.attrs else None
+    attrs = {PERIOD: coord.attrs[PERIOD]} if PERIOD in coord.attrs else None
     return xr.Variable(coord.dims, calendars.dates(coord), attrs, fastpath=True)
 
 
@@ -110,8 +122,48 @@ def given_times(forecast: xr.DataArray, labels: Labels, given: str | xr.DataArra
     return valid
 
 
-def forecast_times(labels: Labels) -> xr.Variable:
-    """The valid times that a forecast's labels imply."""
+def with_valid_times_at_hand(data: Data) -> Data:
+    """Put start + lead in place of a valid-time coordinate that has too many chunks to read.
+
+    CF defines it as that sum; it is kept if chunks from all along it say otherwise.
+    """
+    if max(map(chunk_count, data.coords.variables.values()), default=0) <= FEW_CHUNKS:
+        return data
+    labels = Labels.of(data, "the forecast")
+    stored = labels.coords.get(labels.roles.valid)
+    if stored is None or stored.chunks is None:
+        return data
+    try:
+        summed = _shifted(labels, _start(labels), [_lead(labels, None)])
+    except UnknownTimeError:
+        return data
+    if summed.sizes != stored.sizes:
+        return data
+    summed = xr.Variable(stored.dims, summed.transpose(*stored.dims).data, stored.attrs)
+    dim = max(stored.dims, key=lambda dim: len(stored.chunksizes[dim]))
+    spots = {dim: np.linspace(0, stored.sizes[dim] - 1, _SPOT_CHECKS).astype(int)}
+    if not np.array_equal(read(stored.isel(spots)), summed.isel(spots).values):
+        return data
+    return data.assign_coords({labels.roles.valid: summed})  # type: ignore[return-value]
+
+
+def forecast_times(labels: Labels, attrs: Mapping) -> xr.Variable:
+    """The valid times that a forecast's labels and attributes imply."""
+    times = _labelled_times(labels)
+    lead = labels.coords.get(labels.roles.lead)
+    if attrs.get("GRIB_dataType") not in TABLE["time"]["stamped_at_end"] or lead is None:
+        return times
+    if lead.dtype.kind != "m" or times.dtype.kind != "M":
+        return times
+    # Weekly means are of the same type. In a lagged ensemble, only some starts use each lead.
+    ends_a_month = xr.Variable(times.dims, calendars.begin_periods(times.values, 1))
+    used = ends_a_month.any([dim for dim in times.dims if dim not in lead.dims])
+    if read(lead).min() < np.timedelta64(28, "D") or not used.all():
+        return times
+    return xr.Variable(times.dims, times.values - np.timedelta64(1, "D"), {PERIOD: 1})
+
+
+def _labelled_times(labels: Labels) -> xr.Variable:
     roles = labels.roles
     if roles.valid in labels.coords:
         return decoded(labels.coords[roles.valid])
@@ -169,11 +221,27 @@ def shared_by_members(times: xr.Variable, realization: str | None) -> xr.Variabl
 
 
 def _start(labels: Labels) -> xr.Variable:
+    """The times that leads count from."""
     if labels.roles.start not in labels.coords:
         raise UnknownTimeError(
             labels, f"none of its coordinates {list(labels.coords)} is a start or a valid time"
         )
-    return labels.coords[labels.roles.start]
+    start = labels.coords[labels.roles.start]
+    if not holds_dates(start):
+        return start
+    if labels.roles.lead in TABLE["time"]["month_numbers"]:
+        start = xr.Variable(start.dims, calendars.month_ceiling(calendars.dates(start)))
+    hindcast = labels.coords.get(TABLE["time"]["reforecast_year"])
+    return start if hindcast is None else _in_years_of(hindcast, decoded(start), labels)
+
+
+def _in_years_of(hindcast: xr.Variable, start: xr.Variable, labels: Labels) -> xr.Variable:
+    years = [xr.Variable(c.dims, calendars.years(calendars.dates(c))) for c in (hindcast, start)]
+    if (years[0] < 1000).any():
+        raise UnknownTimeError(labels, f"its hindcast dates {show_coord(hindcast)} are not years")
+    back = 12.0 * (years[0] - years[1])
+    moved = calendars.add_months(spread_over(start.values, start.dims, back.dims), back.values)
+    return xr.Variable(back.dims, moved)
 
 
 def _lead(labels: Labels, unit: str | None) -> tuple[xr.Variable, str | None]:
@@ -189,8 +257,8 @@ def _lead(labels: Labels, unit: str | None) -> tuple[xr.Variable, str | None]:
         return lead, None
     if lead.dtype.kind in "fiu":
         if name in TABLE["time"]["month_numbers"]:
-            return lead - 1.0, "month"
-        unit = unit or calendars.time_unit(coord.attrs.get("units"))
+            return lead - 0.5, "month"
+        unit = unit or time_unit(coord.attrs.get("units"))
         if unit or not lead.values.any():
             return lead, unit or "year"
     raise UnknownTimeError(labels, f"its lead {name!r} = {show_coord(coord)} has no unit of time")
@@ -205,8 +273,8 @@ def _shifted(
     months, durations = np.zeros(()), []
     for step, unit in steps:
         amount = spread_over(step.values, step.dims, dims)
-        if unit in calendars.MONTHS_IN:
-            months = months + amount.astype(np.float64) * calendars.MONTHS_IN[unit]
+        if unit in MONTHS_IN:
+            months = months + amount.astype(np.float64) * MONTHS_IN[unit]
         else:
             durations.append(amount if unit is None else calendars.duration(amount, unit))
 
@@ -216,11 +284,10 @@ def _shifted(
         return xr.Variable(dims, times + months / 12)  # plain numbers count years
     attrs = {}
     if months.ndim or months:
-        period = calendars.MONTHS_IN.get(steps[0][1] or "", 1)
-        if period != 3 and not durations and (months / period % 1 == 0.5).all():
-            begun = calendars.stamps(times)
-            if (calendars.periods(begun, period) == begun).all():
-                attrs[CENTRE_OF] = period
+        period = MONTHS_IN.get(steps[0][1] or "", 1)
+        are_centres = period != 3 and not durations and (months / period % 1 == 0.5).all()
+        if are_centres and calendars.begin_periods(times, period).all():
+            attrs[PERIOD] = period
         times = calendars.add_months(times, months)
     for amount in durations:
         times = calendars.add_duration(times, amount)

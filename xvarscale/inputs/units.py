@@ -7,6 +7,15 @@ import math
 
 import xarray as xr
 
+MONTHS_IN = {"month": 1, "season": 3, "year": 12, "yr": 12}
+SECONDS_IN = {
+    **dict.fromkeys(("s", "sec", "second"), 1),
+    **dict.fromkeys(("min", "minute"), 60),
+    **dict.fromkeys(("h", "hr", "hour"), 3600),
+    **dict.fromkeys(("d", "day"), 86400),
+    "pentad": 5 * 86400,
+    "week": 7 * 86400,
+}
 _UNSTATED = {"", "unknown", "none", "n/a", "-", "~", "?"}
 # Usual in forecast files, but unknown to UDUNITS or read as something else (C is a coulomb).
 _SPELLINGS = {
@@ -37,6 +46,13 @@ def units_of(array: xr.DataArray | xr.Variable) -> str | None:
 def _stated(units: object) -> str | None:
     text = str(units).strip()
     return None if text.lower() in _UNSTATED else text
+
+
+def time_unit(units: object) -> str | None:
+    """The key of `MONTHS_IN` or `SECONDS_IN` that `units` spells, if any."""
+    text = str(units).strip().lower()
+    text = text.removesuffix("s") if len(text) > 2 else text
+    return text if text in MONTHS_IN or text in SECONDS_IN else None
 
 
 def squared(units: str | None) -> str | None:

@@ -1,0 +1,109 @@
+"""Units, packing and the many ways in which a file says that a value is missing."""
+
+import netCDF4
+import numpy as np
+import pytest
+import xarray as xr
+
+from tests.inputs.oracle import DAYS, noise, pooled, theta
+
+ENSEMBLE = 280 + noise(member=5, time=DAYS)
+TRUTH = 280 + noise(1, time=DAYS)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "convert"),
+    [
+        ("K", "kelvin", lambda x: x),
+        ("K", None, lambda x: x),
+        ("m**3 s**-1", "m3/s", lambda x: x),
+        ("m of water equivalent", "mm", lambda x: 1000 * x),
+        ("K", "degC", lambda x: x - 273.15),
+        ("K", "C", lambda x: x - 273.15),
+        ("°C", "degF", lambda x: x * 1.8 + 32),
+        ("Pa", "mb", lambda x: x / 100),
+        ("(0 - 1)", "%", lambda x: x * 100),
+        ("m s-1", "knots", lambda x: x * 3600 / 1852),
+    ],
+)
+def test_units(ours, theirs, convert):
+    truth = convert(TRUTH).assign_attrs({"units": theirs} if theirs else {})
+    for target in (truth, truth.chunk(time=7)):
+        found = float(ENSEMBLE.assign_attrs(units=ours).varscale.fit(target).theta)
+        assert found == pytest.approx(theta(ENSEMBLE, TRUTH), rel=1e-9)
+
+
+@pytest.mark.parametrize(("ours", "theirs"), [("K", "m"), ("mm", "kg m-2 s-1"), ("K", "warmth")])
+def test_incompatible_units(ours, theirs):
+    with pytest.raises(ValueError, match=f"'x'.*{theirs!r} to {ours!r}"):
+        ENSEMBLE.assign_attrs(units=ours).varscale.fit(TRUTH.assign_attrs(units=theirs))
+
+
+def test_a_spread_is_converted_without_an_offset():
+    mean = ENSEMBLE.mean("member").assign_attrs(units="K")
+    std = (ENSEMBLE.std("member") * 1.8).assign_attrs(units="degF")
+    variance = (ENSEMBLE.var("member") * 1e6).assign_attrs(units="mK2")
+    for spread in ({"std": std}, {"variance": variance}):
+        found = pooled(xr.Dataset({"mean": mean, **spread}), TRUTH)
+        assert found == pytest.approx(theta(ENSEMBLE, TRUTH))
+
+
+def test_anomalies_against_absolute_values_are_reported():
+    with pytest.warns(UserWarning, match="mean error.*anomaly"):
+        (ENSEMBLE - 280).varscale.fit(TRUTH)
+
+
+PACKED = {"scale_factor": 0.01, "add_offset": 280.0}
+STORAGE = {  # the stored type, its attributes, and what stands in for a missing value
+    "never written": ("f4", {}, None),
+    "never written, packed": ("i2", PACKED, None),
+    "never written, float32 packing": ("i2", {k: np.float32(v) for k, v in PACKED.items()}, None),
+    "never written, integers": ("i4", {}, None),
+    "fill value": ("i2", PACKED | {"_FillValue": np.int16(-9999)}, -9999),
+    "missing value": ("f4", {"missing_value": np.float32(-999)}, -999),
+    "valid range": ("f4", {"valid_range": np.float32([200, 350])}, -999),
+    "packed valid range": ("i2", PACKED | {"valid_min": np.int16(-5000)}, -9999),
+}
+
+
+@pytest.mark.parametrize(("dtype", "attrs", "marker"), STORAGE.values(), ids=STORAGE)
+@pytest.mark.parametrize("opening", [{}, {"chunks": {"sample": 9}}, {"mask_and_scale": False}])
+def test_missing_values_agree_with_netcdf4(dtype, attrs, marker, opening, tmp_path):
+    path, attrs = tmp_path / "file.nc", dict(attrs)
+    fill = attrs.pop("_FillValue", None)
+    with netCDF4.Dataset(path, "w") as file:
+        file.createDimension("member", 6)
+        file.createDimension("sample", 40)
+        x = file.createVariable("x", dtype, ("member", "sample"), fill_value=fill)
+        obs = file.createVariable("obs", dtype, ("sample",), fill_value=fill)
+        for variable, values in ((x, ENSEMBLE.values), (obs, TRUTH.values[:30])):
+            variable.setncatts(attrs)
+            variable[: len(values)] = 280 + 9 * (values - 280)
+            if marker is not None:
+                variable.set_auto_maskandscale(False)
+                variable[len(values) :] = marker
+    with netCDF4.Dataset(path) as file:
+        expected = theta(file["x"][:5, :30], file["obs"][:30])
+    with xr.open_dataset(path, **opening) as ds:
+        model = ds.varscale.fit("obs").compute()
+    assert model.count == 30
+    assert model.theta == pytest.approx(expected, rel=1e-5)
+
+
+def test_a_stale_valid_range_masks_nothing_silently():
+    ranged = TRUTH.assign_attrs(valid_range=[0.0, 400.0])
+    assert pooled(ENSEMBLE, ranged) == pytest.approx(theta(ENSEMBLE, TRUTH))
+    with pytest.raises(ValueError, match=r"outside its valid range.*stale"):
+        (ENSEMBLE - 280).varscale.fit((ranged - 280).assign_attrs(ranged.attrs))
+
+
+def test_widened_members_survive_being_written(tmp_path):
+    packing = {"dtype": "i2", "scale_factor": 1.5e-4, "add_offset": 280.0, "_FillValue": -32768}
+    ensemble = ENSEMBLE.assign_attrs(valid_range=np.int16([-32767, 32767]))
+    ensemble.to_netcdf(tmp_path / "raw.nc", encoding={"x": packing})
+    with xr.open_dataset(tmp_path / "raw.nc") as ds:
+        wide = ds.varscale.rescale(ds.varscale.fit(280 + 6 * (TRUTH - 280)))
+    wide.to_netcdf(tmp_path / "wide.nc")
+    assert wide.x.max() > 286
+    with netCDF4.Dataset(tmp_path / "wide.nc") as file:
+        np.testing.assert_array_equal(file["x"][:].filled(np.nan), wide.x)
