@@ -82,7 +82,7 @@ def _kept_dims(pair: Pair, by: str | Sequence[str] | None) -> tuple[str, ...]:
     dims = pair.forecast.case_dims
     if unknown := [name for name in names if name not in dims]:
         raise ValueError(
-            f"by={unknown} is not among the dims of {pair.forecast.name!r}: choose from {list(dims)}."
+            f"by={unknown} is not a dim of {pair.forecast.name!r}: choose from {list(dims)}."
         )
     check_dims(pair.forecast.name, (*names, *pair.feature))
     return tuple(dim for dim in dims if dim in names)

@@ -65,7 +65,7 @@ def tally(
     operands: Operands,
     feature: Sequence[str],
 ) -> Tallies:
-    """Add up the tuples ``function(source, kept=..., **operands)`` over all dims but ``feature``."""
+    """Add the tuples ``function(source, kept=..., **operands)`` over all dims but ``feature``."""
     kept = tuple(dim in feature for dim in forecast.case_dims) or (False,)
     cell_dims = tuple(dim for dim in forecast.case_dims if dim in feature)
     blocks, function = Blocks(forecast, operands), partial(function, kept=kept)
