@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
+from scipy.signal import lfilter
 from scipy.stats import norm
 
 from xvarscale.methods import emos
@@ -34,6 +35,8 @@ def simulate(kind, times, cells, seed=0, members=11):
     elif kind == "shared weather":
         pattern = np.sin(np.arange(cells) / 9)
         truth = 2 * signal + stddev * (1.2 * other[:, :1] * pattern + 0.5 * noise)
+    elif kind == "persistent errors":
+        truth += lfilter([0.44], [1, -0.9], other, axis=0)
     elif kind == "rain":
         forecast = np.maximum(2 * signal + 0.6 * draws + local - 0.5, 0) ** 1.7
         truth = np.maximum(2 * signal + noise + local - 0.7, 0) ** 1.7
@@ -49,7 +52,13 @@ def simulate(kind, times, cells, seed=0, members=11):
 
 
 def fit(
-    archive, weight=None, membership=None, dims=("time", "cell"), sample=("time",), feature=None
+    archive,
+    weight=None,
+    membership=None,
+    dims=("time", "cell"),
+    sample=("time",),
+    feature=None,
+    bounds=None,
 ):
     fields = [xr.Variable(dims, field) for field in archive]
     return emos.fit(
@@ -59,7 +68,7 @@ def fit(
         feature=tuple(dim for dim in dims if dim not in sample) if feature is None else feature,
         start=xr.Variable("time", np.arange(fields[0].sizes["time"])),
         membership=None if membership is None else xr.Variable(("group", "time"), membership),
-        bounds=None,
+        bounds=bounds,
     )
 
 

@@ -92,8 +92,9 @@ def test_a_spilled_array_needs_no_shared_disk(spill_folder):
 
 
 def test_moments_wait_on_disk_and_are_removed(spill_folder, monkeypatch):
-    for name in ("BLOCK_CASES", "TUNING_CASES"):
-        monkeypatch.setattr(layout, name, 2**14)
+    monkeypatch.setattr(lazy, "READ_CASES", 2**15)
+    monkeypatch.setattr(stages, "BLOCK_CASES", 2**14)
+    monkeypatch.setattr(layout, "TUNING_CASES", 2**14)
     fit(simulate("perfect", 3, 3))  # compile first
     mean, noise = (
         da.random.default_rng(s).normal(size=(400, 4000), chunks=(20, -1)) for s in (0, 1)

@@ -61,6 +61,7 @@ def test_a_long_archive_comes_close_to_scipys_minimum(kind):
     [
         ("perfect", 1.01),
         ("shared weather", 1.08),
+        ("persistent errors", 1.03),
         ("heavy tails", 1),
         ("rain", 1),
         ("stations", 0.95),

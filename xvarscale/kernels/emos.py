@@ -9,9 +9,10 @@ import numpy as np
 from xvarscale.kernels.compiled import kernel
 
 SUM_COUNT = 12
-_VECTORISE = {"reassoc", "contract", "nsz"}  # lets sums run in SIMD lanes
+_VECTORISE = {"reassoc", "contract", "nsz", "arcp"}  # lets sums run in SIMD lanes
 _ROOT_PI = math.sqrt(math.pi)
 _PEAK = math.sqrt(2 / math.pi)  # twice the normal density at 0
+_NEAR = 0.15  # stddevs, within which a Taylor series is used
 _FAR = 7.0  # stddevs, past which the normal density is below 1e-11
 
 
@@ -26,13 +27,15 @@ def _normal(z: float) -> tuple[float, float]:
     bell = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720)))))
     for _ in range(6):  # exp(-z²/2) is exp(x) to the power 64
         bell *= bell
-    t = 1 / (1 + 0.2316419 * near)  # Abramowitz and Stegun, formula 26.2.17
+    base, away = 1 + 0.2316419 * near, max(z, _NEAR)
+    shared = 1 / (base * away)  # one slow division gives both reciprocals
+    t = shared * away  # Abramowitz and Stegun, formula 26.2.17
     series = 0.319381530 + t * (
         -0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))
     )
     density = _PEAK * bell
     taylor = _PEAK * (1 - z * z * (1 / 6 - z * z / 40))  # the quotient loses digits near 0
-    return density, taylor if z < 0.15 else (1 - density * t * series) / z
+    return density, taylor if z < _NEAR else (1 - density * t * series) * shared * base
 
 
 @kernel(fastmath=_VECTORISE)

@@ -14,6 +14,7 @@ import xarray as xr
 from xvarscale.kernels.threads import cores
 from xvarscale.methods.emos.cases import usable
 from xvarscale.methods.emos.layout import Layout, Timetable, unravel
+from xvarscale.methods.emos.limits import Bounds
 from xvarscale.methods.emos.stages import PARAMETERS, calibrate_cells, learn_pools
 
 __all__ = ["fit"]
@@ -29,7 +30,7 @@ def fit(
     feature: tuple[str, ...],
     start: xr.Variable,
     membership: xr.Variable | None,
-    bounds: tuple[float | None, float | None] | None,
+    bounds: Bounds,
 ) -> dict[str, Any]:
     """Fit ``mean = intercept + slope * m`` and ``stddev = sqrt(floor + theta**2 * v)``.
 
@@ -46,8 +47,7 @@ def fit(
     membership
         Over a group dim and some sample dims: the cases that train each group.
     bounds
-        Not used: censoring at limits that the observations respect can only lower the CRPS, and
-        a fit that relied on it would publish means outside them.
+        Physical limits. An ensemble wholly at one gets its observed chance of leaving it.
 
     Returns
     -------
@@ -63,10 +63,10 @@ def fit(
     if any(field.chunks is not None for field in given):
         from xvarscale.methods.emos.lazy import fit_lazily
 
-        parameters, unseen = fit_lazily(given, timetable)
+        parameters, unseen = fit_lazily(given, timetable, bounds)
     else:
         fields = [field.set_dims(cells | cases).values for field in given]
-        parameters, unseen = _fit_in_memory(fields, timetable)
+        parameters, unseen = _fit_in_memory(fields, timetable, bounds)
     parameters = parameters.transpose(0, 1, *(2 + list(cells).index(dim) for dim in feature))
     fitted = {}
     for index, name in enumerate(PARAMETERS):
@@ -75,17 +75,22 @@ def fit(
     return fitted
 
 
-def _fit_in_memory(fields: list[np.ndarray], timetable: Timetable) -> tuple[np.ndarray, np.ndarray]:
+def _fit_in_memory(
+    fields: list[np.ndarray], timetable: Timetable, bounds: Bounds
+) -> tuple[np.ndarray, np.ndarray]:
     layout = timetable.layout
 
     def read(cells: np.ndarray) -> np.ndarray:
-        index = (*(along[:, None] for along in unravel(cells, layout.feature)), *layout.case_index)
+        index = unravel(cells, layout.feature)
         block = np.empty((len(fields), cells.size, layout.case_count))
         for row, field in zip(block, fields, strict=True):
-            row[...] = field[index]
+            row[...] = field[index].reshape(row.shape)
         return block
 
-    has_cases = np.ravel(usable(*fields).any(axis=tuple(range(-len(layout.sample), 0))))
-    pools = learn_pools(read(layout.tuning_cells(has_cases)), timetable, cores())
+    if layout.stride > 1:
+        kept: Any = (..., *layout.case_index)
+        fields = [field[kept] for field in fields]
+    has_cases = usable(*fields).any(axis=tuple(range(len(layout.feature), fields[0].ndim))).ravel()
+    pools = learn_pools(read(layout.tuning_cells(has_cases)), timetable, bounds, cores())
     parameters = calibrate_cells(read, layout.cell_count, pools, timetable, cores())
     return parameters.reshape(*parameters.shape[:2], *layout.feature.values()), pools.unseen

@@ -10,10 +10,10 @@ import numpy as np
 import xarray as xr
 
 MOST_CASES = 2**20  # a cell with more is fitted on an even sample of them
-BLOCK_CASES = 2**19  # fitted at a time by one thread
-BLOCK_CELLS = 2**13
 TUNING_CASES = 2**17  # the pool is learnt from about this many cases,
 TUNING_CELLS = 32  # in at least this many cells if MOST_CASES allows
+MOST_TUNING_CELLS = 2**13
+CELL_OVERHEAD = 16  # a cell's own sums take the memory of about this many cases
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -47,9 +47,9 @@ class Layout:
         """Where the kept cases lie along each sample dim."""
         return unravel(self.case_at(np.arange(self.case_count)), self.sample)
 
-    def blocks(self, cell_count: int) -> list[np.ndarray]:
-        """Runs of cells that are small enough to fit at once."""
-        size = np.clip(BLOCK_CASES // max(self.case_count, 1), 1, BLOCK_CELLS)
+    def blocks(self, cell_count: int, cases: int) -> list[np.ndarray]:
+        """Runs of cells with about this many cases in all."""
+        size = max(cases // (self.case_count + CELL_OVERHEAD), 1)
         return np.split(np.arange(cell_count), range(size, cell_count, size))
 
     def tuning_cells(self, has_cases: np.ndarray) -> np.ndarray:
@@ -57,7 +57,7 @@ class Layout:
         cases = max(self.case_count, 1)
         size = max(TUNING_CASES // cases, min(TUNING_CELLS, MOST_CASES // cases))
         cells = np.flatnonzero(has_cases)
-        return np.sort(cells[np.argsort(_scatter(cells))[: min(size, BLOCK_CELLS)]])
+        return np.sort(cells[np.argsort(_scatter(cells))[: min(size, MOST_TUNING_CELLS)]])
 
 
 @dataclass(frozen=True, eq=False)

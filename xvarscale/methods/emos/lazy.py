@@ -16,14 +16,18 @@ from dask.layers import ArraySliceDep
 
 from xvarscale.kernels.threads import cores
 from xvarscale.methods.emos.layout import Timetable
+from xvarscale.methods.emos.limits import Bounds
 from xvarscale.methods.emos.pieces import Piece
 from xvarscale.methods.emos.stages import PARAMETERS, Pools, calibrate_cells, learn_pools
 
 SPILL_ABOVE = 2**26  # bytes of moments in all
+READ_CASES = 2**21  # gathered at a time, as each gathering opens every piece of a column
 MOST_THREADS = 4  # in one task; each holds a block of cells
 
 
-def fit_lazily(given: list[xr.Variable], timetable: Timetable) -> tuple[da.Array, da.Array]:
+def fit_lazily(
+    given: list[xr.Variable], timetable: Timetable, bounds: Bounds
+) -> tuple[da.Array, da.Array]:
     """Parameters over (parameter, group, *feature), and those for a cell never seen."""
     layout = timetable.layout
     fields = _chunked_alike(given, layout.feature | layout.sample)
@@ -40,7 +44,9 @@ def fit_lazily(given: list[xr.Variable], timetable: Timetable) -> tuple[da.Array
     seen = seen.any(axis=tuple(range(len(cell_axes), len(axes))))
     chosen = _step(layout.tuning_cells, (), seen, cell_axes, concatenate=True)
     samples = _step(Piece.sample, axes, pieces, axes, chosen, ())
-    pools = _step(partial(_learn, timetable=timetable), (), samples, axes, chosen, ())
+    pools = _step(
+        partial(_learn, timetable=timetable, bounds=bounds), (), samples, axes, chosen, ()
+    )
     new_axes = {"parameter": len(PARAMETERS), "group": timetable.group_count}
     parameters = _step(
         partial(_calibrate, timetable=timetable, columns=seen.npartitions),
@@ -74,12 +80,12 @@ def _chunked_alike(given: list[xr.Variable], sizes: dict[str, int]) -> list[da.A
     return fields
 
 
-def _learn(samples: list, chosen: np.ndarray, timetable: Timetable) -> Pools:
+def _learn(samples: list, chosen: np.ndarray, timetable: Timetable, bounds: Bounds) -> Pools:
     samples = list(flatten([samples]))
     fields = np.empty((samples[0].values.shape[1], chosen.size, timetable.layout.case_count))
     for sample in samples:
         fields[:, sample.places[:, None], sample.positions] = sample.values.swapaxes(0, 1)
-    return learn_pools(fields, timetable, min(cores(), MOST_THREADS))
+    return learn_pools(fields, timetable, bounds, min(cores(), MOST_THREADS))
 
 
 def _calibrate(column: list, pools: Pools, timetable: Timetable, columns: int) -> np.ndarray:
@@ -87,13 +93,14 @@ def _calibrate(column: list, pools: Pools, timetable: Timetable, columns: int) -
     pieces = [(piece, piece.positions()) for piece in flatten([column])]
     first, _ = pieces[0]
     count, field_count, _ = first.values.shape
+    threads = min(math.ceil(cores() / columns), MOST_THREADS)
 
-    def read(cells: np.ndarray) -> np.ndarray:
+    def calibrate(cells: np.ndarray) -> np.ndarray:
         fields = np.empty((field_count, cells.size, timetable.layout.case_count))
         for piece, positions in pieces:
             fields[..., positions] = piece.values[cells[0] : cells[-1] + 1].swapaxes(0, 1)
-        return fields
+        return calibrate_cells(partial(fields.take, axis=1), cells.size, pools, timetable, threads)
 
-    threads = min(math.ceil(cores() / columns), MOST_THREADS)
-    parameters = calibrate_cells(read, count, pools, timetable, threads)
+    runs = timetable.layout.blocks(count, READ_CASES)
+    parameters = np.concatenate([calibrate(cells) for cells in runs], axis=-1)
     return parameters.reshape(*parameters.shape[:2], *first.cell_shape)

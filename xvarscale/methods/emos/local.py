@@ -16,7 +16,7 @@ STDDEV_PER_MISS = np.sqrt(np.pi / 2)
 # Priors on log floor and log gain, as precisions. They matter only with a handful of cases.
 FLOOR_PRIOR = 1 / 2**2
 GAIN_PRIOR = 1.0
-STEPS = 5  # fixed, so that the result is a smooth function of the data
+LINE_STEPS, SPREAD_STEPS = 6, 5  # fixed, so that the result is a smooth function of the data
 
 CHANCE = 2**2  # a trend counts beyond two standard errors
 REACH = 12 * 0.75**2  # a trend's squared anomaly a quarter of the record ahead, over its variance
@@ -35,8 +35,9 @@ class Line(NamedTuple):
 
 def fit_line(cases: Cases) -> Line:
     """Reweighted least squares, in turns with the spread that sets the weights."""
-    fitted = raw = fit_spread(cases, Calibration(centre=cases.average(cases.mean)), gain=1.0)
-    for _ in range(STEPS):
+    uncorrected = Calibration(centre=cases.average(cases.mean))
+    fitted = raw = fit_spread(cases, uncorrected, gain=1.0, steps=1)
+    for _ in range(LINE_STEPS):
         sums = cases.sums(fitted)
         line = _regress(sums, fitted.centre, cases.count)
         # A prior of stddev 1 keeps a tilt from chasing forecasts that hardly vary.
@@ -57,21 +58,25 @@ def steadiness(cases: Cases, start: np.ndarray) -> np.ndarray:
 
     Along a trend, a tilt cannot be told from an error that drifts, and would be extrapolated.
     """
-    time = start - cases.average(start)[:, None]
+    time = start.astype(float)
     x = cases.mean - cases.average(cases.mean)[:, None]
-    explained = divide(cases.average(time * x) ** 2, cases.average(time**2) * cases.average(x**2))
+    weighted = cases.weight * x
+    span = cases.average(time**2) - cases.average(time) ** 2
+    explained = divide(np.vecdot(weighted, time) ** 2, span * np.vecdot(weighted, x))
     trend = np.clip(explained - divide(CHANCE, cases.count), 0, 1)
     return (1 - trend) / (1 - trend + REACH * trend)
 
 
-def fit_spread(cases: Cases, corrected: Calibration, gain: float) -> Calibration:
+def fit_spread(
+    cases: Cases, corrected: Calibration, gain: float, steps: int = SPREAD_STEPS
+) -> Calibration:
     """Add each cell's floor and gain, the gain drawn toward ``gain``, to a corrected mean."""
     sums = cases.sums(corrected._replace(floor=0.0, gain=1.0))
     needed, offered = (STDDEV_PER_MISS * sums.miss) ** 2, sums.stddev**2
     prior = corrected._replace(floor=needed / 2, gain=gain)
     # Start no wider than the errors call for: steps are short.
     fitted = prior._replace(gain=gain / (1 + divide(gain * offered, needed + gain * offered / 20)))
-    for _ in range(STEPS):
+    for _ in range(steps):
         fitted = _step(fitted, cases.sums(fitted), cases.count, prior)
     return fitted
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from xvarscale.methods.emos import local
 from xvarscale.methods.emos.cases import Calibration, Cases, divide
+from xvarscale.methods.emos.limits import Limit
 from xvarscale.methods.emos.local import Line
 
 POOLED_STEPS = 15
@@ -161,6 +162,7 @@ class Pool(NamedTuple):
     spread: PooledSpread
     trust: Trust
     typical: Typical
+    limits: list[Limit]
     unseen: np.ndarray  # the published parameters for a cell without cases
 
     def calibrate(self, cases: Cases, start: np.ndarray) -> np.ndarray:
@@ -169,4 +171,6 @@ class Pool(NamedTuple):
         corrected, used = correct_mean(line, steady, self.line, self.trust, self.typical)
         spreads = Spreads.fit(cases, corrected, used, self.spread)
         calibration = spreads.blend(self.trust, self.typical)
+        for limit in self.limits:
+            calibration = limit.apply(calibration, cases)
         return np.where(cases.mass > 0, calibration.published(), np.nan)

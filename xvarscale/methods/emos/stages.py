@@ -10,10 +10,12 @@ import numpy as np
 from xvarscale.kernels.threads import run_in_threads
 from xvarscale.methods.emos.cases import Cases
 from xvarscale.methods.emos.layout import Timetable
+from xvarscale.methods.emos.limits import Bounds
 from xvarscale.methods.emos.pooling import Pool
 from xvarscale.methods.emos.tuning import tune
 
 PARAMETERS = ("intercept", "slope", "floor", "theta")
+BLOCK_CASES = 2**18  # fitted at a time by one thread
 
 
 class Pools(NamedTuple):
@@ -23,14 +25,14 @@ class Pools(NamedTuple):
     unseen: np.ndarray
 
 
-def learn_pools(fields: np.ndarray, timetable: Timetable, threads: int) -> Pools:
+def learn_pools(fields: np.ndarray, timetable: Timetable, bounds: Bounds, threads: int) -> Pools:
     """Tune on the sampled cells. A group that has no case in them takes the pool of all cases."""
     starts = timetable.starts
-    overall = tune(Cases.of(fields), starts)
+    overall = tune(Cases.of(fields), starts, bounds)
 
     def tune_group(group: int) -> Pool | None:
         members = timetable.members(group)
-        return tune(Cases.of(fields[..., members]), starts[members]) or overall
+        return tune(Cases.of(fields[..., members]), starts[members], bounds) or overall
 
     groups = [overall]
     if timetable.membership is not None:
@@ -56,5 +58,7 @@ def calibrate_cells(
                 cases = Cases.of(fields[..., members])
                 parameters[:, group, cells] = pool.calibrate(cases, timetable.starts[members])
 
-    run_in_threads(calibrate, timetable.layout.blocks(count), threads)
+    # Groups split a block's cases among them, and small blocks are slow.
+    size = BLOCK_CASES * min(timetable.group_count, 4)
+    run_in_threads(calibrate, timetable.layout.blocks(count, size), threads)
     return parameters

@@ -8,6 +8,7 @@ import numpy as np
 
 from xvarscale.methods.emos import local, pooling
 from xvarscale.methods.emos.cases import Calibration, Cases, divide
+from xvarscale.methods.emos.limits import Bounds, find_limits
 from xvarscale.methods.emos.pooling import Pool, Spreads, Trust, Typical
 
 FOLDS = 5
@@ -15,7 +16,7 @@ LEVELS = np.array([0, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95, 1])
 TIE = 1e-9  # of the score: a gain below this is rounding
 
 
-def tune(cases: Cases, start: np.ndarray) -> Pool | None:
+def tune(cases: Cases, start: np.ndarray, bounds: Bounds) -> Pool | None:
     """Learn the pool from a sample of cells; None if they have no cases."""
     if not cases.mass.any():
         return None
@@ -39,7 +40,8 @@ def tune(cases: Cases, start: np.ndarray) -> Pool | None:
     trust = _choose(
         trust, ["local_spread"], lambda trust: trial.score(spreads.blend(trust, trial.typical))
     )
-    return Pool(line, spread, trust, trial.typical, unseen.published().ravel())
+    limits = find_limits(cases, bounds)
+    return Pool(line, spread, trust, trial.typical, limits, unseen.published().ravel())
 
 
 class _Trial:
@@ -69,11 +71,15 @@ class _Trial:
 
 
 def _folds(cases: Cases, start: np.ndarray) -> tuple[Cases, Cases]:
-    """The cases outside and inside each of a few runs of consecutive start times."""
+    """The cases away from and inside each of a few runs of consecutive start times."""
     present = np.flatnonzero(cases.weight.any(axis=0))
     starts, rank = np.unique(start[present], return_inverse=True)
     folds = min(FOLDS, starts.size)
-    inside = rank * folds // starts.size == np.arange(folds)[:, None]
+    edges = -(np.arange(folds + 1)[:, None] * starts.size // -folds)  # rounded up
+    # Errors persist, so starts next to a fold would give away its errors: half a fold is skipped.
+    gap = starts.size // (2 * FOLDS)
+    inside = (rank >= edges[:-1]) & (rank < edges[1:])
+    away = (rank < edges[:-1] - gap) | (rank >= edges[1:] + gap)
 
     def take(chosen: np.ndarray) -> Cases:
         positions = np.full((folds, chosen.sum(axis=1).max()), -1)
@@ -81,7 +87,7 @@ def _folds(cases: Cases, start: np.ndarray) -> tuple[Cases, Cases]:
             row[: mask.sum()] = present[mask]
         return cases.take(positions)
 
-    return take(~inside), take(inside)
+    return take(away), take(inside)
 
 
 def _units(stddev: np.ndarray, count: np.ndarray) -> np.ndarray:
