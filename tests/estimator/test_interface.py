@@ -93,7 +93,8 @@ def test_a_pickle_keeps_the_fit_and_not_the_data(ensemble):
     X, y = ensemble(8, 5000, 2)
     fitted = VarianceScaling().fit(X, y)
     for estimator in (fitted, VarianceScaling.from_model(fitted.to_model())):
-        assert len(pickled := pickle.dumps(estimator)) < 5000
+        pickled = pickle.dumps(estimator)
+        assert len(pickled) < 5000
         assert_array_equal(pickle.loads(pickled).transform(X), fitted.transform(X))
         assert pickle.loads(pickled).to_model().count.values.tolist() == [5000, 5000]
 

@@ -2,10 +2,12 @@
 
 import copy
 import json
+import os
 import zipfile
 
 from xvarscale.storage import attributes, labels, schema
 
+ROUNDS = int(os.environ.get("XVARSCALE_FUZZ_ROUNDS", 300))
 ODD_VALUES = [None, True, -1, 0, 3, 2**70, 1e300, float("nan"), "", "x", "theta", [], {}]
 ODD_VALUES += [[1], ["x", "x"], [[]], {"type": "raw"}, [10**9, 10**9], "|O8", ["tuple", 1]]
 

@@ -1,15 +1,16 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
 import xarray as xr
 
-from tests.storage.records import assert_same, grid, record
+import xvarscale
+from tests.storage.records import assert_same, record
 from xvarscale import storage
 from xvarscale.storage.atomic import replacing
 
@@ -74,45 +75,56 @@ def test_a_read_only_file_is_not_replaced(tmp_path, monkeypatch):
     assert path.read_text() == "old"
 
 
+# Past the limit on file size a write fails, as on a full disk; or the signal kills the writer.
 WRITE_UNDER_A_SIZE_LIMIT = """
-import resource, signal, sys
-from tests.storage.records import record
-from xvarscale import storage
+import os, resource, signal, sys
+import netCDF4, torch, xvarscale, zarr
 
-big = {"t2m": record(sizes={"x": 50_000})}
-signal.signal(signal.SIGXFSZ, getattr(signal, sys.argv[1]))
-resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+big = xvarscale.load(sys.argv[1])
+big.save(sys.argv[1] + ".nc")  # imports the rest once, ahead of the forks
 for path in sys.argv[2:]:
-    try:
-        (storage.attach_to if "forecast" in path else storage.save)(big, path)
-    except OSError:
-        print("failed")
+    if os.fork() == 0:
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL if "/kill/" in path else signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
+        try:
+            (big.attach_to if "forecast" in path else big.save)(path)
+        except OSError:
+            os._exit(28)
+        os._exit(0)
+    print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
 
 
-def write_under_a_size_limit(reaction, *paths):
-    command = [sys.executable, "-B", "-c", WRITE_UNDER_A_SIZE_LIMIT, reaction, *paths]
-    return subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+def model_of(theta):
+    return xvarscale.VarianceScaling().set_params(_weight=theta).to_model("t2m")
 
 
-def test_a_full_disk_leaves_the_old_files_whole(tmp_path):
-    paths = [tmp_path / name for name in ("forecast3.nc", "forecast4.nc", "m.nc", "m.pt")]
-    for path, format in zip(paths, ("NETCDF3_CLASSIC", "NETCDF4"), strict=False):
-        xr.Dataset({"t2m": ("x", np.arange(9.0))}).to_netcdf(path, format=format)
-    for path in paths[2:]:
-        storage.save({"t2m": grid()}, path)
-    before = [path.read_bytes() for path in paths]
-    result = write_under_a_size_limit("SIG_IGN", *paths)
-    assert result.stdout.split() == ["failed"] * 4, result.stderr
-    assert [path.read_bytes() for path in paths] == before
-    assert sorted(tmp_path.iterdir()) == paths
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_a_kill_midway_leaves_the_old_file_whole(tmp_path):
-    storage.save({"t2m": grid()}, tmp_path / "m.nc")
-    assert write_under_a_size_limit("SIG_DFL", tmp_path / "m.nc").returncode == -signal.SIGXFSZ
-    assert_same(storage.load(tmp_path / "m.nc"), {"t2m": grid()})
+@pytest.mark.filterwarnings("ignore:Consolidated metadata is currently not part")
+def test_a_full_disk_or_a_kill_leaves_the_old_files_whole(tmp_path):
+    old, full, kill = model_of([1.5]), tmp_path / "full", tmp_path / "kill"
+    tagged = xr.Dataset({"t2m": ("x", np.arange(9.0))}).varscale.attach(old)
+    full.mkdir()
+    for name in ("m.nc", "m.pt"):
+        old.save(full / name)
+    for version, format in ((2, "NETCDF3_CLASSIC"), (3, "NETCDF4")):
+        tagged.to_netcdf(full / f"forecast{version}.nc", format=format)
+        tagged.to_zarr(full / f"forecast{version}.zarr", zarr_format=version)
+    shutil.copytree(full, kill)
+    model_of(np.arange(50_000)).save(tmp_path / "big.nc")
+    paths, before = [*full.iterdir(), *kill.iterdir()], contents(tmp_path)
+
+    command = [sys.executable, "-B", "-c", WRITE_UNDER_A_SIZE_LIMIT, tmp_path / "big.nc", *paths]
+    result = subprocess.run(command, capture_output=True, text=True)
+
+    assert result.stdout.split() == ["28"] * 6 + [f"-{signal.SIGXFSZ:d}"] * 6, result.stderr
+    assert before.items() <= contents(tmp_path).items()
+    assert contents(full).keys() <= before.keys()  # only a kill leaves a draft behind
+    assert [xvarscale.load(path).theta for path in paths] == [1.5] * 12
 
 
 @pytest.mark.parametrize("name", ["m.nc", "m.pt", "forecast.nc"])

@@ -21,7 +21,6 @@ from tests.storage.records import assert_same, grid, record
 from xvarscale import storage
 from xvarscale.storage import ModelFileError, attributes, schema
 
-ROUNDS = int(os.environ.get("XVARSCALE_FUZZ_ROUNDS", 300))
 RECORDS = {"t2m": record({"site": ["a", "b"], "day": pd.date_range("2020", periods=2, tz="UTC")})}
 ATTRS = storage.to_attributes("t2m", RECORDS["t2m"])
 
@@ -52,12 +51,12 @@ def test_fuzzed_files(tmp_path, name):
     path, rng, refused = tmp_path / name, random.Random(1), 0
     storage.save(RECORDS, path)
     intact = path.read_bytes()
-    for index in range(ROUNDS):
+    for index in range(damage.ROUNDS):
         path.write_bytes(damage.damaged_bytes(intact, rng, within=1200 * (index % 2)))
         if found := attempt(storage.load, path):
             assert_same(found, RECORDS)
         refused += found is None
-    assert refused > ROUNDS / 2
+    assert refused > damage.ROUNDS / 2
 
 
 @pytest.mark.filterwarnings("ignore:.*refitted by netcal")
@@ -70,7 +69,7 @@ def test_fuzzed_pickles_inside_a_sound_zip(tmp_path, protocol):
         storage.save(RECORDS, path)
     members = damage.members_of(path)
     (key,) = (name for name in members if name.endswith("/data.pkl"))
-    for _ in range(ROUNDS):
+    for _ in range(damage.ROUNDS):
         damage.write_zip(path, members | {key: damage.damaged_bytes(members[key], rng)})
         found = attempt(storage.load, path) or RECORDS
         if "t2m" in found:
@@ -81,7 +80,7 @@ def test_fuzzed_pickles_inside_a_sound_zip(tmp_path, protocol):
 
 def test_fuzzed_attributes():
     rng = random.Random(3)
-    for _ in range(ROUNDS):
+    for _ in range(damage.ROUNDS):
         attrs, key = dict(ATTRS), rng.choice(list(ATTRS))
         if isinstance(attrs[key], str) and rng.random() < 0.8:
             attrs[key] = damage.damaged_bytes(attrs[key].encode(), rng).decode("latin1")
@@ -95,7 +94,7 @@ def test_fuzzed_attributes():
 
 def test_malformed_content_under_a_valid_checksum():
     rng, content = random.Random(4), json.loads(ATTRS[attributes.DESCRIPTION])
-    for _ in range(ROUNDS):
+    for _ in range(damage.ROUNDS):
         attrs = damage.resealed(ATTRS, damage.malformed(content, rng))
         if found := attempt(storage.from_attributes, attrs):
             np.testing.assert_array_equal(

@@ -1,47 +1,13 @@
-import datetime
 import subprocess
 import sys
 
-import cftime
 import numpy as np
-import pandas as pd
 import pytest
 import xarray as xr
 
-from tests.storage.records import assert_same, grid, record
+from tests.storage.records import DAYS, LABELS, STATIONS, assert_same, grid, record
 from xvarscale import storage
 
-DAYS = np.array(["2001-01-01", "2001-01-02", "2262-01-01"], "M8[s]")
-STATIONS = pd.MultiIndex.from_arrays([["b", "a", "a"], DAYS], names=["site", "day"])
-LABELS = {
-    "float32": np.float32([0.1, 0.2, np.nan]),
-    "float16": np.float16([1, 2, 3]),
-    "uint64": np.uint64([1, 2, 2**64 - 1]),
-    "int8": np.int8([3, 2, 1]),
-    "bool": [True, False, True],
-    "str": ["Zürich", "", '<b>"x"</b>\x1b[31m'],
-    "object str": np.array(["a", "bb", "東京"], object),
-    "vlen str": np.array(["a", "bb", "c"], np.dtypes.StringDType()),
-    "bytes": np.array([b"a\xff", b"", b"c\0d"]),
-    "object bytes": np.array([b"a\0", b"b", b""], object),
-    "mixed": np.array(["a", 1, 2.5], object),
-    "seconds": DAYS,
-    "far": np.array(["0001-01-01", "3000-01-01", "NaT"], "M8[s]"),
-    "nanoseconds": DAYS.astype("M8[ns]") + np.timedelta64(1, "ns"),
-    "no time": np.array(["NaT"] * 3, "M8[ns]"),
-    "zoned": pd.date_range("2020-03-28", periods=3, tz="Europe/Berlin"),
-    "offset": pd.date_range("2020", periods=3, tz=datetime.timezone(-datetime.timedelta(hours=3))),
-    "timedelta": np.array([6, 12, "NaT"], "m8[ms]"),
-    "dates": np.array([datetime.date(2020, 1, day) for day in (1, 2, 3)]),
-    "360 day": [cftime.Datetime360Day(3000, 2, day, 6) for day in (28, 29, 30)],
-    "noleap": [cftime.DatetimeNoLeap(0, 1, day, 1, 2, 3, 4) for day in (1, 2, 3)],
-    "standard": [cftime.DatetimeGregorian(1500, 1, day) for day in (1, 2, 3)],
-    "category": pd.CategoricalIndex(["low", "high", "low"], ["low", "high"], ordered=True),
-    "interval": pd.interval_range(0.0, 3.0),
-    "period": pd.period_range("2020-01", periods=3, freq="M"),
-    "pandas str": pd.Index(["a", "b", "c"], dtype="string"),
-    "nullable": pd.array([1, 2, 3], "Int32"),
-}
 ATTRS = {
     "units": "m",
     "valid_range": np.float32([0, 1]),

@@ -23,7 +23,7 @@ _HUGE = 1e30  # NaN, infinity and netCDF's fill value are all "not below" this
 def fit_features(source: Source, observed: np.ndarray) -> tuple[np.ndarray, Sums]:
     """Each feature's θ, and the sums over axis 0 as `complete` takes them."""
     if _is_small(source):
-        samples = np.float64(len(observed))
+        samples = np.array(len(observed), np.float64)
         regular, sums = _sums(*_plain(source), _copy(observed).reshape(len(observed), -1))
         if regular:
             sums = sums.reshape(-1, *observed.shape[1:])

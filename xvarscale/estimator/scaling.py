@@ -122,7 +122,7 @@ class VarianceScaling(TransformerMixin, BaseEstimator):
     def clear(self) -> None:
         """Forget the fit."""
         for name in ("theta_", "_columns", "_origin"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
 
     def epsilon(self, dtype: Any) -> float:
         """The relative rounding of a NumPy or torch floating-point dtype."""
@@ -213,7 +213,9 @@ class VarianceScaling(TransformerMixin, BaseEstimator):
     def _weight(self, weight: Any) -> None:
         if weight is None:
             return self.clear()
-        theta = np.array(np.ma.filled(np.ma.array(weight, float), np.nan).squeeze(), ndmin=1)
+        theta: np.ndarray = np.array(
+            np.ma.filled(np.ma.array(weight, float), np.nan).squeeze(), ndmin=1
+        )
         if not theta.size or (theta < 0).any():
             raise ValueError("_weight is empty or negative. Give each feature a factor from 0 up.")
         self._keep(theta, None, None)
