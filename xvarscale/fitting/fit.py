@@ -140,7 +140,7 @@ def learn(training: Training) -> Fitted:
     totals = sum_by_cell(sum_block, forecast, operands, pair.feature, group_count)
     arrays = later(partial(from_totals, settings), totals)
     if settings.method == "emos":
-        fitted = _fit_emos(training, forecast)
+        fitted = fit_emos(training, forecast)
         arrays = later(partial(_with_entries, list(fitted)), arrays, *fitted.values())
     if settings.bounds_inferred:
         arrays = later(with_range, arrays, observed_extremes(pair.observed))
@@ -163,7 +163,8 @@ def from_totals(settings: Settings, totals: Partial) -> Arrays:
     return from_sums(settings.method, complete(sums, settings.ensemble_size or 0))
 
 
-def _fit_emos(training: Training, moments: Any) -> dict[str, Any]:
+def fit_emos(training: Training, moments: Any) -> dict[str, Any]:
+    """The ``emos`` parameters, from the `EnsembleMoments` of the training forecasts."""
     from xvarscale.methods import emos
 
     pair, groups = training.pair, training.groups

@@ -13,11 +13,9 @@ from xvarscale.kernels.threads import run_in_threads
 from xvarscale.kernels.tiles import (
     VALUES_PER_THREAD,
     Grid,
-    Layout,
     Operand,
     Tiling,
     at,
-    element_strides,
     enter_tile,
     fill,
     load,
@@ -31,6 +29,7 @@ from xvarscale.kernels.tiles import (
 Result = TypeVar("Result")
 
 NEVER_WRITTEN = 9.969209968386869e36  # netCDF's default fill, exact in float32 and float64
+HIDES_NO_GAP = NEVER_WRITTEN**2 / 4  # a sum of squares below this holds no missing value
 SHORTEST_VECTOR = 8
 MEMBERS_PER_PASS = 8  # enough streams to keep the memory bus busy
 
@@ -50,7 +49,8 @@ class Reader(NamedTuple):
     size: Operand
     ensemble_size: int
     member_stride: int
-    case_by_case: bool  # unless neighbouring cases are adjacent in memory
+    spacing: int | None  # between neighbouring cases; None for 1, which compiles to vector loads
+    case_by_case: bool  # unless neighbouring cases are nearer in memory than members are
     spread_is_variance: bool
     epsilon: float
 
@@ -82,14 +82,17 @@ class Source:
 
     def reader(self, tiling: Tiling) -> Reader:
         values = tiling.operand(self.values)
-        stride = element_strides(self.values)[-1]
+        stride = self.values.strides[-1] // self.values.itemsize
+        spacing = values.layout.spacing
+        case_by_case = abs(spacing) > abs(stride) or values.layout.run < SHORTEST_VECTOR
         return Reader(
             values,
             None if self.spread is None else tiling.operand(readable(self.spread)),
             tiling.optional(self.size),
             self.ensemble_size,
             stride,
-            values.layout.spacing != 1 or values.layout.run < SHORTEST_VECTOR,
+            None if case_by_case or spacing == 1 or self.spread is not None else spacing,
+            case_by_case,
             self.spread_is_variance,
             self.epsilon,
         )
@@ -99,6 +102,8 @@ class Source:
     ) -> list[Result]:
         """Call ``function(first, stop)`` on each range of tiles."""
         try:
+            if len(pieces) == 1:
+                return [function(*pieces[0])]
             return run_in_threads(lambda piece: function(*piece), pieces, self.threads)
         except NegativeSpreadError:
             spread = "variance" if self.spread_is_variance else "stddev"
@@ -178,18 +183,13 @@ def read_moments(
     if spread is not None:
         _read_given_moments(reader, position, lanes, work)
         return
-    data, layout = reader.values
-    start, members, stride = (
-        tile_start(layout, position),
-        reader.ensemble_size,
-        reader.member_stride,
-    )
+    start = tile_start(reader.values.layout, position)
     # Testing each member costs more than reading it, so only a tile with gaps is read that way.
     for skip_gaps in (False, True):
         if reader.case_by_case:
-            _sum_along_members(data, layout, start, lanes, members, stride, skip_gaps, work)
+            _sum_along_members(reader, start, lanes, skip_gaps, work)
         else:
-            _sum_across_cases(data, layout, start, lanes, members, stride, skip_gaps, work)
+            _sum_across_cases(reader, start, lanes, skip_gaps, work)
         if _finish_moments(work, lanes):
             break
 
@@ -202,13 +202,18 @@ def _read_given_moments(reader: Reader, position: np.ndarray, lanes: int, work: 
         load(reader.size, position, lanes, work, SIZE)
     else:
         fill(work, SIZE, lanes, 0.0)
-    negative = False
+    doubts = 0
     for i in range(lanes):
         mean, spread = work[MEAN + i], work[VARIANCE + i]
+        doubts += (spread < 0) | (not mean * mean + spread * spread < HIDES_NO_GAP)
+        work[_SHIFT + i] = spread
+        work[VARIANCE + i] = spread if reader.spread_is_variance else spread * spread
+    negative = False
+    for i in range(lanes if doubts else 0):
+        mean, spread = work[MEAN + i], work[_SHIFT + i]
         negative |= spread < 0
-        variance = spread if reader.spread_is_variance else spread * spread
         work[MEAN + i] = mean if is_present(mean) else np.nan
-        work[VARIANCE + i] = variance if is_present(mean) & is_present(spread) else np.nan
+        work[VARIANCE + i] = work[VARIANCE + i] if is_present(mean) & is_present(spread) else np.nan
     if negative:
         raise NegativeSpreadError
 
@@ -220,16 +225,10 @@ def _read_given_moments(reader: Reader, position: np.ndarray, lanes: int, work: 
 
 @step(fastmath={"reassoc", "contract"})
 def _sum_along_members(
-    data: np.ndarray,
-    layout: Layout,
-    start: int,
-    lanes: int,
-    members: int,
-    stride: int,
-    skip_gaps: bool,
-    work: np.ndarray,
+    reader: Reader, start: int, lanes: int, skip_gaps: bool, work: np.ndarray
 ) -> None:
     """Sum one case at a time, vectorised along its members."""
+    (data, layout), members, stride = reader.values, reader.ensemble_size, reader.member_stride
     for lane in range(lanes):
         first = start + layout.lane_offsets[lane]
         shift, total, squares, size = np.float64(data[at(first)]), 0.0, 0.0, np.float64(members)
@@ -253,51 +252,58 @@ def _sum_along_members(
         work[MEAN + lane], work[VARIANCE + lane] = total, squares
 
 
+@step(forceinline=True)
+def apart(cases: int, spacing: int | None) -> int:
+    """The distance in memory over so many cases, for a reader's ``spacing``."""
+    return cases if spacing is None else cases * spacing
+
+
 @step
 def _distance(value: float, shift: float) -> float:
-    """Apart, so that reordering a sum cannot pull the shift out of it."""
+    """On its own, so that reordering a sum cannot pull the shift out of it."""
     return value - shift
 
 
 @step(fastmath={"contract"})
 def _sum_across_cases(
-    data: np.ndarray,
-    layout: Layout,
-    start: int,
-    lanes: int,
-    members: int,
-    stride: int,
-    skip_gaps: bool,
-    work: np.ndarray,
+    reader: Reader, start: int, lanes: int, skip_gaps: bool, work: np.ndarray
 ) -> None:
-    """Sum a run of adjacent cases at a time, vectorised across them."""
+    """Sum a run of neighbouring cases at a time, vectorised across them."""
+    (data, layout), members, stride = reader.values, reader.ensemble_size, reader.member_stride
     for lane in range(0, lanes, layout.run):
         first, run = start + layout.lane_offsets[lane], min(layout.run, lanes - lane)
-        row = work[lane:]
+        row, spacing = work[lane:], reader.spacing
         for i in range(run):
-            row[_SHIFT + i] = data[at(first + i)]
+            row[_SHIFT + i] = data[at(first + apart(i, spacing))]
             row[MEAN + i] = row[VARIANCE + i] = 0.0
             row[SIZE + i] = 0.0 if skip_gaps else members
         if skip_gaps:
             for member in range(members):
                 for i in range(run):
-                    value = np.float64(data[at(first + member * stride + i)])
+                    value = np.float64(data[at(first + member * stride + apart(i, spacing))])
                     row[_SHIFT + i] = shift = row[_SHIFT + i] if row[SIZE + i] else value
                     distance = value - shift if is_present(value) else 0.0
                     row[MEAN + i] += distance
                     row[VARIANCE + i] += distance * distance
                     row[SIZE + i] += 1.0 if is_present(value) else 0.0
             continue
-        for next_member in range(1, members, MEMBERS_PER_PASS):
+        member = 1
+        while members - member > MEMBERS_PER_PASS // 2:
             for i in range(run):
                 shift, total, squares = row[_SHIFT + i], row[MEAN + i], row[VARIANCE + i]
                 for k in range(MEMBERS_PER_PASS):
-                    # The last pass is padded with the first member, whose distance is 0.
-                    member = next_member + k if next_member + k < members else 0
-                    distance = data[at(first + member * stride + i)] - shift
+                    # A short pass is padded with the first member, whose distance is 0.
+                    offset = (member + k) * stride if member + k < members else 0
+                    distance = data[at(first + offset + apart(i, spacing))] - shift
                     total += distance
                     squares += distance * distance
                 row[MEAN + i], row[VARIANCE + i] = total, squares
+            member += MEMBERS_PER_PASS
+        for single in range(member, members):
+            for i in range(run):
+                distance = data[at(first + single * stride + apart(i, spacing))] - row[_SHIFT + i]
+                row[MEAN + i] += distance
+                row[VARIANCE + i] += distance * distance
 
 
 @step
@@ -306,7 +312,7 @@ def _finish_moments(work: np.ndarray, lanes: int) -> bool:
     whole = True
     for i in range(lanes):
         shift, squares, size = work[_SHIFT + i], work[VARIANCE + i], work[SIZE + i]
-        whole &= shift * shift + squares < NEVER_WRITTEN**2 / 4
+        whole &= shift * shift + squares < HIDES_NO_GAP
         share = 1.0 / size
         offset = work[MEAN + i] * share
         work[MEAN + i] = shift + offset

@@ -14,6 +14,7 @@ from xvarscale.kernels.moments import (
     VARIANCE,
     Reader,
     Source,
+    apart,
     has_zero_spread,
     is_present,
     read_moments,
@@ -39,7 +40,7 @@ TABLE_ROWS = ("theta", "trained_size", "intercept", "slope", "floor")
 TABLE_DEFAULTS = (1.0, np.nan, 0.0, 1.0, 0.0)  # no correction
 
 _THETA, _TRAINED_SIZE, _INTERCEPT, _SLOPE, _FLOOR = rows(FIRST_FREE_ROW, 5)
-LOCATION, SCALE, _SQUARED_FACTOR, END_OF_CALIBRATION = rows(_FLOOR + ROW, 4)
+LOCATION, SCALE, _SQUARED_FACTOR, _CONVERTED_SIZE, END_OF_CALIBRATION = rows(_FLOOR + ROW, 5)
 
 
 class Rule(NamedTuple):
@@ -68,7 +69,8 @@ def prepare(
     ``table`` has an axis of `TABLE_ROWS`, one of groups, then one per case axis, which broadcast.
     ``group`` holds each case's position along the second.
     """
-    table = np.require(table, np.float64, ["C", "A", "W"])
+    table = np.ascontiguousarray(table, np.float64)
+    table = table if table.flags.carray else table.copy()  # read-only would compile again
     tiling = source.tiling(tuple(length > 1 for length in table.shape[2:]))
     flat = table.reshape(*table.shape[:2], -1)
     return tiling, Calibration(flat, tiling.layout(table[0, 0]), tiling.optional(group), rule)
@@ -146,7 +148,7 @@ def _stretch(
         lanes = enter_tile(grid, tile, position)
         read_moments(reader, reader.spread, position, lanes, work)
         loaded = calibrate(calibration, loaded, position, lanes, work)
-        _find_stretch(work, lanes, reader.epsilon, calibration.rule.finite_ensemble)
+        find_stretch(work, lanes, reader.epsilon, calibration.rule.finite_ensemble)
         _write_members(reader, output, output_stride, calibration.rule, position, lanes, work)
 
 
@@ -173,20 +175,23 @@ def calibrate(
     table, cells, (groups, group_layout), rule = calibration
     cell, group_start = tile_start(cells, position), tile_start(group_layout, position)
     wanted = cell, int(groups[group_start] if len(groups) else 0), lanes
-    if wanted != loaded or lanes_differ(group_layout):
-        for index in range(len(table)):
-            for i in range(lanes):
-                group = groups[at(group_start + group_layout.lane_offsets[i])] if len(groups) else 0
-                value = table[index, at(group), at(cell + cells.lane_offsets[i])]
-                work[at(_THETA + index * ROW + i)] = value
+    stale = wanted != loaded or lanes_differ(group_layout)
+    for index in range(len(table) if stale else 0):
+        for i in range(lanes):
+            group = groups[at(group_start + group_layout.lane_offsets[i])] if len(groups) else 0
+            value = table[index, at(group), at(cell + cells.lane_offsets[i])]
+            work[at(_THETA + index * ROW + i)] = value
     for i in range(lanes):
-        theta = work[_THETA + i]
-        work[_SQUARED_FACTOR + i] = factor = _convert(
-            theta * theta, work[_TRAINED_SIZE + i], work[SIZE + i], rule.lost_degrees
-        )
+        stale |= work[SIZE + i] != work[_CONVERTED_SIZE + i]
+    for i in range(lanes if stale else 0):
+        theta, size = work[_THETA + i], work[SIZE + i]
+        factor = _convert(theta * theta, work[_TRAINED_SIZE + i], size, rule.lost_degrees)
+        work[_SQUARED_FACTOR + i], work[_CONVERTED_SIZE + i] = factor, size
+    for i in range(lanes):
         location = work[_INTERCEPT + i] + work[_SLOPE + i] * work[MEAN + i]
-        work[LOCATION + i] = np.nan if np.isnan(theta) else location
-        work[SCALE + i] = np.sqrt(work[_FLOOR + i] + factor * work[VARIANCE + i])
+        work[LOCATION + i] = np.nan if np.isnan(work[_THETA + i]) else location
+        variance = work[_FLOOR + i] + work[_SQUARED_FACTOR + i] * work[VARIANCE + i]
+        work[SCALE + i] = np.sqrt(variance)
     return wanted
 
 
@@ -207,7 +212,7 @@ def clip(value: float, rule: Rule) -> float:
 
 
 @step
-def _find_stretch(work: np.ndarray, lanes: int, epsilon: float, finite_ensemble: bool) -> None:
+def find_stretch(work: np.ndarray, lanes: int, epsilon: float, finite_ensemble: bool) -> None:
     """Replace SCALE by the factor on each member's distance from the mean."""
     for i in range(lanes):
         variance, size = work[VARIANCE + i], work[SIZE + i]
@@ -248,6 +253,7 @@ def _write_members(
             continue
         for _ in range(reader.ensemble_size):
             for i in range(min(run, lanes - lane)):
-                members[at(target + i)] = _stretched(data[at(source + i)], work, lane + i, rule)
+                value = data[at(source + apart(i, reader.spacing))]
+                members[at(target + i)] = _stretched(value, work, lane + i, rule)
             source += reader.member_stride
             target += output_stride

@@ -12,6 +12,7 @@ import numpy as np
 from xvarscale.kernels.compiled import driver, step
 from xvarscale.kernels.moments import (
     FIRST_FREE_ROW,
+    HIDES_NO_GAP,
     MEAN,
     SIZE,
     VARIANCE,
@@ -45,7 +46,7 @@ _IF_IRREGULAR = ("n_missing", "n_zero_spread", "n_few_members", "size_excess", "
 _NAMES = _ALWAYS + _IF_WEIGHTED + _IF_IRREGULAR
 _FIRST_IF_WEIGHTED, _FIRST_IF_IRREGULAR, _COUNT = 4, 6, 11
 
-_OBSERVED, _WEIGHT, _GROUP, _SUMS = rows(FIRST_FREE_ROW, 4)
+_NLL_VARIANCE, _OBSERVED, _WEIGHT, _GROUP, _SUMS = rows(FIRST_FREE_ROW, 5)
 _ERROR, _SQUARED_ERROR, _VARIANCE, _SQUARED_Z, _SUM_WEIGHT, _NLL_WEIGHT = rows(_SUMS, 6)
 _MISSING, _ZERO_SPREAD, _FEW_MEMBERS, _EXCESS, _NLL_EXCESS, _END = rows(_NLL_WEIGHT + ROW, 6)
 
@@ -71,7 +72,6 @@ def accumulate(
     tiling = source.tiling(kept)
     groups, group, cases = count_cases(source.shape, kept, group)
     cell_shape = [source.shape[axis] if kept[axis] else 1 for axis in tiling.memory_order]
-    case_order = [0, *(1 + tiling.memory_order.index(axis) for axis in range(len(kept)))]
     inputs = (
         source.reader(tiling),
         tiling.operand(readable(observed)),
@@ -79,34 +79,29 @@ def accumulate(
         tiling.optional(group),
     )
 
-    def add_tiles(first: int, stop: int, sums: np.ndarray) -> np.ndarray:
-        cells = tiling.layout(sums[0].transpose(case_order)[0])
-        touched = np.arange(_COUNT) < (
-            _FIRST_IF_WEIGHTED if weight is None else _FIRST_IF_IRREGULAR
-        )
+    touched = np.zeros(_COUNT, bool)  # which sums are in use; threads share it, and only set it
+    touched[: _FIRST_IF_WEIGHTED if weight is None else _FIRST_IF_IRREGULAR] = True
+
+    def add_tiles(first: int, stop: int, sums: np.ndarray) -> None:
+        cells = tiling.layout(sums[0, 0].transpose(tiling.case_order))
         flat = sums.reshape(_COUNT, len(groups), -1)
         _accumulate(tiling.grid, first, stop, *inputs, cells, flat, touched, *tiling.scratch(_END))
-        return touched
 
     shape = (_COUNT, len(groups), *cell_shape)
     if source.threads == 1 or tiling.cell_tiles >= 8 * source.threads:
         totals = np.zeros(shape)  # threads can share it, as each takes its own cells
         pieces = source.split(tiling, whole_cells=True)
-        touched = np.any(source.run(lambda a, b: add_tiles(a, b, totals), pieces), axis=0)
+        source.run(lambda a, b: add_tiles(a, b, totals), pieces)
     else:
         private = {piece: np.zeros(shape) for piece in tiling.split(source.threads)}
-        by_piece = source.run(lambda a, b: add_tiles(a, b, private[a, b]), list(private))
-        touched = np.any(by_piece, axis=0)
+        source.run(lambda a, b: add_tiles(a, b, private[a, b]), list(private))
         totals, *others = private.values()
         for other in others:
             for row in np.flatnonzero(touched):
                 totals[row] += other[row]
-    cell_axes = (slice(None), *(slice(None) if keep else 0 for keep in kept))
-    sums = {
-        name: total.transpose(case_order)[cell_axes]
-        for name, total, used in zip(_NAMES, totals, touched, strict=True)
-        if used
-    }
+    totals = totals.transpose(0, 1, *[2 + axis for axis in tiling.case_order])
+    totals = totals.reshape(_COUNT, len(groups), *compress(source.shape, kept))  # a view
+    sums = {_NAMES[row]: totals[row] for row in touched.nonzero()[0].tolist()}
     return Partial(groups, sums | {"n_cases": cases})
 
 
@@ -114,9 +109,9 @@ def count_cases(
     shape: tuple[int, ...], kept: tuple[bool, ...], group: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray]:
     """The groups present, each case's position among them, and the cases per group and cell."""
-    samples = math.prod(n for n, keep in zip(shape, kept, strict=True) if not keep)
+    samples = math.prod(shape) // math.prod(compress(shape, kept))
     if group is None:
-        return np.zeros(1, np.int64), None, np.full((1,) * (1 + sum(kept)), float(samples))
+        return np.zeros(1, np.int64), None, np.array(float(samples), ndmin=1 + sum(kept))
     groups, position = np.unique(group, return_inverse=True)
     cell_shape = [n if keep else 1 for n, keep in zip(group.shape, kept, strict=True)]
     cells = np.arange(math.prod(cell_shape)).reshape(cell_shape)
@@ -196,57 +191,72 @@ def _accumulate(
         load(observed, position, lanes, work, _OBSERVED)
         if weighted:
             load(weight, position, lanes, work, _WEIGHT)
-        if _add_cases(work, lanes, reader.ensemble_size, reader.epsilon):
-            _add_irregular_cases(work, lanes, reader.ensemble_size, reader.epsilon)
+        divisor = VARIANCE
+        if not _is_regular(work, lanes, reader.ensemble_size, reader.epsilon):
+            _leave_out(work, lanes, reader.ensemble_size, reader.epsilon, weighted)
+            divisor = _NLL_VARIANCE
             for index in range(_FIRST_IF_IRREGULAR, _COUNT):
                 touched[index] = True
-
-
-@step(forceinline=True)
-def _classify(
-    work: np.ndarray, i: int, ensemble_size: int, epsilon: float
-) -> tuple[bool, bool, bool]:
-    """Whether a case is usable; if so, whether ``nll`` loses it to zero spread or few members."""
-    variance = work[VARIANCE + i]
-    usable = is_present(work[_OBSERVED + i]) & (variance < np.inf) & (work[_WEIGHT + i] > 0)
-    zero_spread = usable & has_zero_spread(work[MEAN + i], variance, epsilon)
-    few_members = usable & (not zero_spread) & (work[SIZE + i] < 4) & (ensemble_size >= 4)
-    return usable, zero_spread, few_members
+        _add_cases(work, lanes, divisor, weighted)
 
 
 @step
-def _add_cases(work: np.ndarray, lanes: int, ensemble_size: int, epsilon: float) -> bool:
-    """Add a tile to the main sums. Returns whether any case is left out or lacks members."""
-    irregular = False
+def _is_regular(work: np.ndarray, lanes: int, ensemble_size: int, epsilon: float) -> bool:
+    """Whether every case of a tile is sure to count for all methods, with all its members."""
+    doubts = 0
     for i in range(lanes):
-        usable, zero_spread, few_members = _classify(work, i, ensemble_size, epsilon)
-        in_nll = usable & (not zero_spread) & (not few_members)
-        weight, variance = work[_WEIGHT + i], work[VARIANCE + i]
-        error = work[_OBSERVED + i] - work[MEAN + i]
-        work[_ERROR + i] += weight * error if usable else 0.0
-        work[_SQUARED_ERROR + i] += weight * error * error if usable else 0.0
-        work[_VARIANCE + i] += weight * variance if usable else 0.0
-        work[_SUM_WEIGHT + i] += weight if usable else 0.0
-        work[_SQUARED_Z + i] += weight * error * error / variance if in_nll else 0.0
-        work[_NLL_WEIGHT + i] += weight if in_nll else 0.0
-        irregular |= (not in_nll) | (work[SIZE + i] != ensemble_size)
-    return irregular
+        observed, variance = work[_OBSERVED + i], work[VARIANCE + i]
+        doubts += (
+            (not observed * observed + variance < HIDES_NO_GAP)
+            | has_zero_spread(work[MEAN + i], variance, epsilon)
+            | (work[SIZE + i] != ensemble_size)
+            | (not work[_WEIGHT + i] > 0)
+        )
+    return doubts == 0
 
 
 @step
-def _add_irregular_cases(work: np.ndarray, lanes: int, ensemble_size: int, epsilon: float) -> None:
-    """Count what is left out, and how far missing members raise the size terms."""
+def _leave_out(
+    work: np.ndarray, lanes: int, ensemble_size: int, epsilon: float, weighted: bool
+) -> None:
+    """Count the cases that are left out, and give them values that add nothing to the sums.
+
+    Also adds how far missing members raise the size terms.
+    """
     for i in range(lanes):
-        usable, zero_spread, few_members = _classify(work, i, ensemble_size, epsilon)
+        weight, variance, size = work[_WEIGHT + i], work[VARIANCE + i], work[SIZE + i]
+        usable = is_present(work[_OBSERVED + i]) & (variance < np.inf) & (weight > 0)
+        zero_spread = usable & has_zero_spread(work[MEAN + i], variance, epsilon)
+        few_members = usable & (not zero_spread) & (size < 4) & (ensemble_size >= 4)
         in_nll = usable & (not zero_spread) & (not few_members)
-        weight, size = work[_WEIGHT + i], work[SIZE + i]
         work[_MISSING + i] += 0.0 if usable else 1.0
         work[_ZERO_SPREAD + i] += 1.0 if zero_spread else 0.0
         work[_FEW_MEMBERS + i] += 1.0 if few_members else 0.0
-        excess = weight * work[VARIANCE + i] * (1 / (size - 1) - 1 / (ensemble_size - 1))
+        excess = weight * variance * (1 / (size - 1) - 1 / (ensemble_size - 1))
         work[_EXCESS + i] += excess if usable else 0.0
         nll_excess = weight * (1 / (size - 3) - 1 / (ensemble_size - 3))
         work[_NLL_EXCESS + i] += nll_excess if in_nll & (size > 3) else 0.0
+
+        work[_OBSERVED + i] = work[_OBSERVED + i] if usable else 0.0
+        work[MEAN + i] = work[MEAN + i] if usable else 0.0
+        work[VARIANCE + i] = variance if usable else 0.0
+        work[_NLL_VARIANCE + i] = variance if in_nll else np.inf
+        work[_WEIGHT + i] = 0.0 if weighted & (not usable) else weight
+
+
+@step(fastmath={"contract"})
+def _add_cases(work: np.ndarray, lanes: int, divisor: int, weighted: bool) -> None:
+    """Add a tile to the main sums. The row ``divisor`` holds the variances that ``nll`` uses."""
+    for i in range(lanes):
+        weight, error = work[_WEIGHT + i], work[_OBSERVED + i] - work[MEAN + i]
+        squared_z = weight * error * error / work[at(divisor + i)]
+        work[_SQUARED_Z + i] += squared_z
+        work[_ERROR + i] += weight * error
+        work[_SQUARED_ERROR + i] += weight * error * error
+        work[_VARIANCE + i] += weight * work[VARIANCE + i]
+    for i in range(lanes if weighted else 0):
+        work[_SUM_WEIGHT + i] += work[_WEIGHT + i]
+        work[_NLL_WEIGHT + i] += work[_WEIGHT + i] if work[at(divisor + i)] < np.inf else 0.0
 
 
 @step(fastmath={"reassoc"})

@@ -81,6 +81,9 @@ class Tiling:
         self.tiles = math.prod(counts)
         self.cell_tiles = math.prod(n for a, n in zip(self._outer, counts, strict=True) if kept[a])
         self._layouts: dict[tuple[Any, ...], Layout] = {}
+        self._absent = Operand(_NOTHING, self.layout(_NOTHING.reshape((0,) * len(shape))))
+        self._memory_shape = [shape[axis] for axis in self.memory_order]
+        self.case_order = tuple(map(self.memory_order.index, range(len(shape))))  # the way back
 
     def layout(self, array: np.ndarray) -> Layout:
         """The way through an array whose first axes broadcast against the cases."""
@@ -105,6 +108,10 @@ class Tiling:
 
     def operand(self, array: np.ndarray, *, writeable: bool = False) -> Operand:
         """``array`` for a kernel. Inputs are all read-only, so that they compile only once."""
+        if array.flags.forc:  # contiguous: the same, in a tenth of the time
+            flat = array.ravel("K")
+            flat.setflags(writeable)
+            return Operand(flat, self.layout(array))
         extent = 1 + sum(
             (n - 1) * abs(s) for n, s in zip(array.shape, element_strides(array), strict=True)
         )
@@ -115,13 +122,12 @@ class Tiling:
     def optional(self, array: np.ndarray | None) -> Operand:
         """A float64 operand that is empty for ``None``, so that one compilation serves both."""
         if array is None:
-            return Operand(_NOTHING, self.layout(_NOTHING.reshape((0,) * len(self.shape))))
+            return self._absent
         return self.operand(readable(array.astype(np.float64, copy=False)))
 
     def empty(self, dtype: np.dtype | type) -> np.ndarray:
         """A value per case, laid out in memory as the forecast is."""
-        order = self.memory_order
-        return np.empty([self.shape[axis] for axis in order], dtype).transpose(np.argsort(order))
+        return np.empty(self._memory_shape, dtype).transpose(self.case_order)
 
     def scratch(self, size: int) -> tuple[np.ndarray, np.ndarray]:
         """The ``work`` buffer and the tile ``position`` for one call of a kernel."""
@@ -131,6 +137,8 @@ class Tiling:
 
     def split(self, pieces: int, *, whole_cells: bool = False) -> list[tuple[int, int]]:
         """Ranges of tiles. With ``whole_cells``, no two ranges hold cases of the same cell."""
+        if pieces == 1:
+            return [(0, self.tiles)]
         units = self.cell_tiles if whole_cells else self.tiles
         pieces = min(pieces, units)
         return list(pairwise(units * i // pieces * self.tiles // units for i in range(pieces + 1)))
