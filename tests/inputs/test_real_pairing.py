@@ -93,9 +93,13 @@ def test_perfect_model_in_the_fourth_millennium(read):
     members = tos.isel(member=slice(1, None))
     assert theta(members, tos.sel(member=0)) == 1.2384422
 
-    control = read("mpi_cftime/*control*").tos
+
+@pytest.mark.filterwarnings("ignore:Unable to decode time axis")
+def test_months_added_to_cftime_month_ends(real_data):
+    members = xr.load_dataset(real_data / "mpi_cftime" / "PM_MPI-ESM-LR_ds_mm.nc").tos
+    control = xr.load_dataset(real_data / "mpi_cftime" / "PM_MPI-ESM-LR_control_mm.nc").tos
     valid = valid_time_from_lead(members, lead_unit="months", offset=-1)
-    first = control.indexes["time"].get_loc(tos.init.values[0])
+    first = control.indexes["time"].get_loc(members.init.values[0])
     found = oracle.observed(members, control, valid_time=valid)
     np.testing.assert_array_equal(found[:, 0], control[:, first : first + 252])
 

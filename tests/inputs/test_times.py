@@ -183,6 +183,7 @@ def mislabelled_start():
         (forecast(), numbered()[:0], "do not overlap"),
         (forecast(), numbered()[:3].drop_vars("time"), "nothing to match the dim 'time'"),
         (forecast(lead=[1, 2]), numbered(), "no unit of time.*valid_time="),
+        (forecast(starts=[202001], lead=[12], units="months"), numbered([202002]), "not dates or"),
         (forecast(lead=2), numbered(), "no lead labels"),
         (forecast().isel(lead=0, drop=True), numbered(), "no lead labels"),
         (forecast("time").isel(lead=0), numbered(), "may be the start or the valid time"),
@@ -233,3 +234,41 @@ def test_accumulations_over_different_periods():
     assert ensemble.varscale.fit(accumulated(noise(time=DAYS), 3)).count == 40
     with pytest.raises(ValueError, match=r"covers 3 h.*observations 1 h"):
         ensemble.varscale.fit(accumulated(noise(time=DAYS), 1))
+
+
+def rows(array):
+    """A shuffled table with a row per time and station, as a CSV file gives."""
+    table = array.to_dataframe().reset_index().sample(frac=1, random_state=0)
+    return table.reset_index(drop=True).to_xarray().set_coords(list(array.dims))[array.name]
+
+
+def test_a_table_of_stations_and_times():
+    truth = noise(date=DAYS, station=["b", "c", "a"])
+    ensemble = forecast().expand_dims(station=["a", "b"], axis=-1)
+    expected = truth.values[EXPECTED][..., [2, 0]]
+    assert_array_equal(observed(ensemble, rows(truth)), expected)
+    assert_array_equal(observed(ensemble.sel(station="b"), rows(truth)), expected[..., 1])
+    stacked = ensemble.stack(sample=["init", "lead", "station"])
+    assert_array_equal(observed(stacked, rows(truth)), expected.ravel())
+    with pytest.raises(ValueError, match=r"station = \[a\]"):
+        ensemble.varscale.fit(rows(truth[:, :2]))
+
+
+def test_a_moving_platform_must_be_where_its_forecast_is():
+    track = noise(member=4, time=DAYS[:3]).assign_coords(lat=("time", [10.0, 20.0, 30.0]))
+    truth = numbered().assign_coords(lat=("time", 10.0 + 10 * np.arange(40)))
+    assert_array_equal(observed(track, truth), [0, 1, 2])
+    with pytest.raises(ValueError, match="where it is"):
+        track.varscale.fit(truth.assign_coords(lat=-truth.lat))
+
+
+@pytest.mark.parametrize("time", ["time", "init"])
+@pytest.mark.parametrize(
+    "others", [{"station": ["a", "b"]}, {"lat": [0.1, 0.2], "lon": [1, 2]}, {"area": ["n", "s"]}]
+)
+def test_rows_with_the_same_times_but_another_order_of_places(time, others):
+    dims = {time: DAYS[:3], **others}
+    truth = noise(**dims)
+    flipped = truth.isel({dim: [1, 0] for dim in others}).stack(sample=list(dims))
+    ensemble = noise(member=4, **dims).stack(sample=list(dims))
+    assert_array_equal(observed(ensemble, flipped), truth.values.ravel())

@@ -22,7 +22,7 @@ from xvarscale.inputs.coordinates import (
 from xvarscale.inputs.gather import Positions, gather
 from xvarscale.inputs.lookup import MISSING, REPEATED, Key, find, make_key
 from xvarscale.inputs.projections import check_same_projection
-from xvarscale.inputs.roles import GEOGRAPHIC, is_station_id
+from xvarscale.inputs.roles import GEOGRAPHIC, TIME_ROLES, is_station_id
 
 # A forecast for a station may carry the position of its grid point.
 _STATION_SLACK_DEGREES = 1.0
@@ -226,7 +226,7 @@ class Matcher:
         name, ours = names[0], self.source.coords[names[0]]
         for code in (REPEATED,) if optional else (REPEATED, MISSING):
             if (found == code).any():
-                raise self._not_found(names, found == code, dims, code)
+                raise self.not_found(names, found == code, dims, code)
         self._settled.update(names)
         if ours.ndim == 1:
             return {ours.dims[0]: xr.Variable(dims, found)}
@@ -241,9 +241,10 @@ class Matcher:
         """Refuse a match that a second coordinate contradicts."""
         ours, theirs = self.source.coords[name], self.shared[name]
         meant = self.source.meanings[name]
-        decisive = meant == "valid" or self.source.tells_place(name)
         by_position = bool(matched_here & self._by_position)
-        if not matched_here or not (decisive or by_position):
+        if not (
+            by_position or self.source.tells_place(name) or (meant in TIME_ROLES and matched_here)
+        ):
             return
         picks = [positions[dim] for dim in ours.dims]
         dims = list(dict.fromkeys(dim for part in (theirs, *picks) for dim in part.dims))
@@ -277,9 +278,10 @@ class Matcher:
                 stacklevel=2,
             )
 
-    def _not_found(
+    def not_found(
         self, names: list[Hashable], where: np.ndarray, dims: tuple[Hashable, ...], code: int
     ) -> ValueError:
+        """The error for the labels at `where`, which are `MISSING` or `REPEATED` in the source."""
         theirs = self.shared[names[0]]
         labels = np.broadcast_to(spread_over(read(theirs), theirs.dims, dims), where.shape)[where]
         listed = f"{self.partners[names[0]]} = {show(labels, theirs.attrs.get('units'))}"

@@ -47,8 +47,8 @@ def make_key(source: xr.Variable, wanted: xr.Variable, meant: str | None, what: 
         kinds = [f"dates in the {name} calendar" if name else "no dates" for name in in_calendars]
         raise ValueError(
             f"{what}: cannot compare {show_coord(source)} ({kinds[0]}) with {show_coord(wanted)} "
-            f"({kinds[1]}). Bring one side to the other's kind, with convert_calendar, or for "
-            "years with assign_coords(time=data.time.dt.year)"
+            f"({kinds[1]}). Bring one side to the other's kind: with convert_calendar, text with "
+            "pd.to_datetime, or dates to years with assign_coords(time=data.time.dt.year)"
         )
     if in_calendars[0]:
         return Key(calendars.stamps(ours), calendars.stamps(theirs))

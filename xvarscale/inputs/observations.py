@@ -8,16 +8,13 @@ from collections.abc import Collection, Hashable
 import numpy as np
 import xarray as xr
 
-from xvarscale.inputs import calendars
 from xvarscale.inputs.coordinates import Labels, identical, show, show_coord
 from xvarscale.inputs.decoding import readable
 from xvarscale.inputs.gather import Positions, gather, narrowed
 from xvarscale.inputs.labels import Matcher
-from xvarscale.inputs.lookup import MISSING, find, find_every, make_key
-from xvarscale.inputs.times import PERIOD, UnknownTimeError, observed_times
+from xvarscale.inputs.time_matching import TIMELESS, is_laid_out_alike, match_times
+from xvarscale.inputs.times import UnknownTimeError
 
-MOST_COPIES = 1000  # of one time stamp
-_TIMELESS = "__time__"  # stands in for the dim of observations at a single, scalar time
 _REMEDY = "If they are on another grid, regrid them; if they cover less, select that from both"
 
 
@@ -59,8 +56,8 @@ def observe(
     matcher = Matcher(labels, forecast, _REMEDY, expect_labels=True)
     matcher.check_scalars(skip=[labels.roles.lead])
     copies: list[Positions] = [{}]
-    if by_valid_time or not _is_laid_out_alike(matcher):
-        copies = _match_times(matcher, valid)
+    if by_valid_time or not is_laid_out_alike(matcher):
+        copies = match_times(matcher, valid)
     timely = [dim for dim in labels.sizes if dim == "sample" or labels.tells_time(dim)]
     dims = tuple(dim for dim in labels.sizes if dim not in copies[0])
     positions = matcher.match(dims, optional=timely, known=copies[0], spare_singles=True)
@@ -71,8 +68,8 @@ def observe(
     def read_at(positions: Positions) -> xr.Variable:
         array, positions = narrowed(observed, positions)
         variable = readable(array, None, owner).variable
-        if _TIMELESS in positions:
-            variable = variable.set_dims((_TIMELESS, *variable.dims))
+        if TIMELESS in positions:
+            variable = variable.set_dims((TIMELESS, *variable.dims))
         return gather(variable, positions, forecast.sizes, chunks)
 
     values = read_at(positions)
@@ -109,123 +106,6 @@ def _have_same_labels(forecast: Labels, observed: Labels) -> bool:
         ):
             return False
     return True
-
-
-def _is_laid_out_alike(matcher: Matcher) -> bool:
-    """Whether the observations were already arranged by the forecast's starts and leads."""
-    forecast, observed = matcher.wanted, matcher.source
-    roles = forecast.roles
-    theirs = {partner: name for name, partner in matcher.partners.items() if partner is not None}
-    if roles.lead is None and roles.valid is None:
-        if roles.start is None:
-            return not roles.ties or all(dim in theirs for dim in forecast.sizes)
-        start = theirs.get(roles.start)
-        labelled = roles.start in forecast.coords and start in observed.coords
-        return start is not None and (not labelled or observed.meanings[start] == "start")
-    if roles.lead not in forecast.sizes or theirs.get(roles.lead) not in observed.sizes:
-        return False
-    if any(dim not in theirs for dim in forecast.dims_of(roles.start)):
-        return False
-    for name, enough in ((theirs[roles.lead], np.all), (theirs.get(roles.start), np.any)):
-        if name in matcher.shared and not identical(observed.coords[name], matcher.shared[name]):
-            found = find([matcher.key(name)])
-            if not enough(found != MISSING):
-                return False
-    return True
-
-
-def _match_times(matcher: Matcher, valid: xr.Variable | UnknownTimeError) -> list[Positions]:
-    """Positions of the first, second, ... observation at each valid time."""
-    forecast, observed = matcher.wanted, matcher.source
-    times = observed_times(observed, forecast)
-    if isinstance(valid, UnknownTimeError) or times is None:
-        _check_matchable_by_label(matcher, valid, times)
-        return [{}]
-    if times.dims == valid.dims and identical(times, valid):
-        return [{dim: xr.Variable((dim,), np.arange(size)) for dim, size in times.sizes.items()}]
-
-    key = make_key(times, valid, None, f"the times of {observed.owner} and {forecast.owner}")
-    ours, theirs = key.source, key.wanted
-    if key.tolerance:  # years, as floats
-        ours, theirs = (
-            np.where(np.isnan(years), calendars.NO_STAMP, np.round(years * 1e3)).astype(np.int64)
-            for years in (ours, theirs)
-        )
-    if months := valid.attrs.get(PERIOD):
-        # Monthly data are stamped at the start, middle or end of the month, as each producer likes.
-        periods = calendars.periods(ours, months)
-        if np.unique(periods).size < np.unique(ours).size:
-            period, rule = ("month", "MS") if months == 1 else ("year", "YS")
-            raise ValueError(
-                f"{forecast.owner} has a value per {period}, but {observed.owner} have several: "
-                f"{show_coord(times)}. Aggregate them, as with resample(time={rule!r}).mean()"
-            )
-        ours, theirs = periods, calendars.periods(theirs, months)
-    copies = find_every(ours, theirs, MOST_COPIES + 1)
-    if not copies:
-        raise _never_meet(matcher, times, valid, ours, theirs)
-    if len(copies) > MOST_COPIES:
-        raise ValueError(
-            f"{observed.owner} repeat a time more than {MOST_COPIES} times; "
-            "use drop_duplicates, or unstack them to give each station its own dim"
-        )
-    dims, shape = times.dims or (_TIMELESS,), times.shape or (1,)
-    return [
-        {
-            dim: xr.Variable(valid.dims, np.where(found < 0, MISSING, place))
-            for dim, place in zip(dims, np.unravel_index(np.maximum(found, 0), shape), strict=True)
-        }
-        for found in copies
-    ]
-
-
-def _check_matchable_by_label(
-    matcher: Matcher, valid: xr.Variable | UnknownTimeError, times: xr.Variable | None
-) -> None:
-    """Without times on both sides, the observations must carry the forecast's own time labels."""
-    forecast, observed = matcher.wanted, matcher.source
-    if times is None and not any(map(observed.tells_time, observed.coords)):
-        return  # they say nothing of time, so only their shape can be checked
-    theirs = {partner: name for name, partner in matcher.partners.items()}
-    roles = forecast.roles
-    needed: list[str | None] = [name for name in (roles.start, roles.lead) if name]
-    names = [theirs.get(name) for name in needed or [roles.valid]]
-    if (
-        roles.start is not None and roles.lead is None and isinstance(valid, UnknownTimeError)
-    ) or any(
-        name is None
-        or (name in matcher.shared and not observed.dims_of(name) and not matcher.agree(name))
-        for name in names
-    ):
-        if isinstance(valid, UnknownTimeError):
-            raise valid
-        raise ValueError(
-            f"cannot tell when {observed.owner} were made from their coordinates "
-            f"{list(observed.coords)}; give them a `time` coordinate of dates"
-        )
-
-
-def _never_meet(
-    matcher: Matcher, times: xr.Variable, valid: xr.Variable, ours: np.ndarray, theirs: np.ndarray
-) -> ValueError:
-    def in_order(variable: xr.Variable, stamps: np.ndarray) -> tuple[np.ndarray, str]:
-        known = np.ravel(stamps != calendars.NO_STAMP)
-        unique, first = np.unique(np.ravel(stamps)[known], return_index=True)
-        return unique, show(variable.values.ravel()[known][first])
-
-    (ours, observed), (theirs, verifies) = in_order(times, ours), in_order(valid, theirs)
-    sides = (
-        f"{matcher.wanted.owner} verifies at {verifies}, {matcher.source.owner} are at {observed}"
-    )
-    if ours.size and theirs.size and ours[0] <= theirs[-1] and theirs[0] <= ours[-1]:
-        return ValueError(
-            f"the time stamps never coincide: {sides}. Shift one side onto the other, with "
-            "valid_time= (from the shell, an offset), or relabel or resample the observations"
-        )
-    return ValueError(
-        f"the times do not overlap: {sides}. Pass observations of the forecast's period, "
-        "or correct its times with valid_time="
-    )
 
 
 def _repeating_dims(forecast: Labels, given: str | xr.DataArray | None) -> Collection[Hashable]:

@@ -178,7 +178,9 @@ def _plain_times(coords: Coords, sizes: Mapping[Hashable, int], taken: list[str]
         and dim not in TABLE["time"]["reforecast"]
         and holds_dates(coords[dim])
     ]
-    return others or (["time"] if has_time else [])
+    if others or has_time or taken:
+        return others or (["time"] if has_time else [])
+    return [str(name) for name, coord in coords.items() if coord.ndim == 1 and holds_dates(coord)]
 
 
 def is_station_id(name: Hashable, variable: xr.Variable) -> bool:

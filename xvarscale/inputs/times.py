@@ -279,8 +279,10 @@ def _shifted(
             durations.append(amount if unit is None else calendars.duration(amount, unit))
 
     if calendars.calendar_of(times) is None:
-        if durations or times.dtype.kind not in "fiu":
-            raise UnknownTimeError(labels, f"its starts {show_coord(origin)} are not dates")
+        if durations or times.dtype.kind not in "fiu" or (times > 9999).any():  # as 202001 is
+            raise UnknownTimeError(
+                labels, f"its starts {show_coord(origin)} are not dates or years"
+            )
         return xr.Variable(dims, times + months / 12)  # plain numbers count years
     attrs = {}
     if months.ndim or months:
