@@ -113,6 +113,8 @@ def jobs(paths: Sequence[str]) -> Iterator[tuple[str, ...]]:
 def main() -> None:
     megabytes = float(sys.argv[1]) if sys.argv[1:] else 2000
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        # Both sides get the bytecode that pip would have compiled, however this was installed.
+        os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=f"{folder}/bytecode")
         write_forecasts("small.nc", 2)
         write_forecasts("large.nc", megabytes)
         print_table(["start", "seconds"], starts())

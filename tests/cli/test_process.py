@@ -33,6 +33,13 @@ def slow(ds):
 """
 
 
+@pytest.fixture(autouse=True)
+def _shared_bytecode(tmp_path_factory, monkeypatch):
+    """Spare each process the compiling of its imports, if they were installed without."""
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
+    monkeypatch.setenv("PYTHONPYCACHEPREFIX", str(tmp_path_factory.getbasetemp() / "bytecode"))
+
+
 def execute(line, program=PROGRAM, **options):
     return subprocess.run(
         [*program, *line.split()], capture_output=True, text=True, timeout=PATIENCE, **options
@@ -51,7 +58,7 @@ def test_help_imports_nothing_heavy():
 
 def test_fit_imports_no_extra(ds):
     modules = imported_by("fit paired.nc --target obs -o m.nc")
-    assert not modules & {"torch", "sklearn", "matplotlib"}
+    assert not modules & {"torch", "sklearn", "matplotlib", "distributed"}
 
 
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGKILL"])

@@ -11,6 +11,7 @@ from typing import Any
 
 import click
 import dask
+from dask import threaded
 from dask.callbacks import Callback
 from dask.system import CPU_COUNT
 
@@ -60,7 +61,8 @@ def runner(
     if scheduler is not None and (workers or threads):
         raise click.UsageError("A --scheduler has its own workers and threads.")
     if scheduler is None and workers is None:
-        with dask.config.set(scheduler="threads", num_workers=threads):
+        # Given the name "threads", Dask would import all of distributed to look for a client.
+        with dask.config.set(scheduler=threaded.get, num_workers=threads):
             yield Runner(threads or CPU_COUNT)
         return
     require("distributed", "distributed", "--workers" if workers else "--scheduler")

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 # Each product's verb in Python, and the option that only it takes.
 PRODUCTS = {
-    "moments": ("transform", None),
+    "moments": ("transform", ""),
     "members": ("rescale", "match"),
     "quantiles": ("quantile", "q"),
     "exceedance": ("exceedance", "threshold"),

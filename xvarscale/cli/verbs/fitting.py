@@ -41,16 +41,12 @@ def fit(
     running: Options,
 ) -> None:
     """Fit a model on past forecasts and their observations."""
-    from xvarscale.cli import outputs, reading
-    from xvarscale.cli.running import runner
+    from xvarscale.cli import reading
 
     _check_model_outputs(output, reading.training_files(forecast, pairing))
     data, arguments = reading.open_training(forecast, pairing, opening)
     model = data.varscale.fit(**arguments, **fitting)
-    with runner(**running) as dask:
-        (model,) = dask.compute("fitting", model)
-    console.show_model(model, reading.times_found(data, pairing))
-    outputs.save_model(model, output["paths"], output["overwrite"])
+    _finish(model, reading.times_found(data, pairing), output, running)
 
 
 @click.command(cls=Verb)
@@ -80,8 +76,7 @@ def update(
 
     Times that it has already seen are an error, so a rerun job counts no day twice.
     """
-    from xvarscale.cli import outputs, reading
-    from xvarscale.cli.running import runner
+    from xvarscale.cli import reading
 
     if not (output["in_place"] or output["paths"]):
         raise click.UsageError("Say where the new model goes: --in-place, or -o FILE.")
@@ -91,10 +86,7 @@ def update(
         model = xvarscale.load(source)
         data, arguments = reading.open_training(forecast, pairing, opening)
         model = data.varscale.update(model, **arguments, **fitting)
-        with runner(**running) as dask:
-            (model,) = dask.compute("updating", model)
-        console.show_model(model, reading.times_found(data, pairing))
-        outputs.save_model(model, output["paths"], output["overwrite"])
+        model = _finish(model, reading.times_found(data, pairing), output, running)
         if output["in_place"]:  # last, so that a failed run can always be repeated
             _replace_model(model, source)
 
@@ -121,6 +113,18 @@ def _check_model_outputs(output: Options, inputs: list[Path]) -> None:
 
     outputs.check_suffixes(output["paths"], outputs.MODEL_SUFFIXES)
     outputs.check_outputs(output["paths"], inputs, output["overwrite"])
+
+
+def _finish(model: Model, facts: Options, output: Options, running: Options) -> Model:
+    """Compute a model, describe it and write it."""
+    from xvarscale.cli import outputs
+    from xvarscale.cli.running import runner
+
+    with runner(**running) as dask:
+        (model,) = dask.compute("fitting", model)
+        console.show_model(model, facts)
+        outputs.save_model(model, output["paths"], output["overwrite"])
+    return model
 
 
 @contextmanager

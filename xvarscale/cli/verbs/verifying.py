@@ -66,7 +66,7 @@ def verify(
     def draw(scores: xr.Dataset) -> Any:
         return xvarscale.plot.summary(scores, model)
 
-    pooled = {"feature": [], "sample": None}
+    pooled: Options = {"feature": [], "sample": None}
     _report(score, pooled, pairing.get("feature"), draw, output, running)
 
 
