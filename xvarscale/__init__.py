@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from xvarscale.estimator import VarianceScaling
     from xvarscale.fitting import merge
     from xvarscale.inputs.archive import open_archive
+    from xvarscale.inputs.times import valid_time_from_lead
     from xvarscale.model import Model, load
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "open_archive",
     "plot",
     "tutorial",
+    "valid_time_from_lead",
 ]
 
 # Imported on first use, so that the package adds next to nothing to xarray's import.
@@ -37,6 +39,7 @@ _HOMES = {
     "load": "model",
     "merge": "fitting",
     "open_archive": "inputs.archive",
+    "valid_time_from_lead": "inputs.times",
 }
 
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import asdict, dataclass, fields
+from itertools import starmap
+from math import inf
 from types import NoneType
 from typing import Any
 
@@ -53,9 +56,24 @@ class Settings:
         for key, value in vars(settings).items():
             if not _IS_VALID.get(key, _is_a(str, NoneType))(value):
                 raise ValueError(f"its setting {key!r} is not valid")
-        if (settings.groupby is None) != (settings.group_dim is None):
-            raise ValueError("its groups are not valid")
+        _check_consistent(settings)
         return settings
+
+
+def _check_consistent(settings: Settings) -> None:
+    roles, periods = [*settings.dims, settings.realization], settings.periods
+    lower, upper = settings.bounds or (None, None)
+    if (settings.groupby is None) != (settings.group_dim is None):
+        raise ValueError("its groups are not valid")
+    if len(set(roles)) < len(roles):
+        raise ValueError("a dim has two roles")
+    if not (-inf if lower is None else lower) < (inf if upper is None else upper):
+        raise ValueError("its bounds are not in order")
+    if settings.window is not None and settings.window >= (settings.cycle or 0):
+        raise ValueError("its window does not fit its groups")
+    are_dates = {type(first) is str for first, _ in periods}
+    if len(are_dates) > 1 or not all(starmap(operator.le, periods)):
+        raise ValueError("its periods are not valid")
 
 
 def _as_tuples(value: Any) -> Any:
