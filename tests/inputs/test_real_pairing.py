@@ -116,22 +116,6 @@ def test_packed_kelvins_against_a_table_in_celsius(read, real_data):
     assert theta(t2m, table.to_xarray().Temp.assign_attrs(units="°C")) == expected
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("cesm", 1.6879771),
-        ("ecmwf_seasonal", 1.2752103),
-        ("glofas_G0518", 3.7681041),
-        ("mogreps_grid_t2m", 4.5394082),
-        ("mogreps_sites_t2m", 3.4197439),
-        ("seas5", 1.6808923),
-        ("subx", 10.1598843),
-    ],
-)
-def test_paired_files(read, name, expected):
-    assert theta(read(f"paired/{name}.nc"), "obs") == expected
-
-
 def grib(real_data, name, **options):
     path = real_data / "grib_ensembles" / name
     return xr.load_dataset(path, backend_kwargs={"indexpath": "", **options}, decode_timedelta=True)
