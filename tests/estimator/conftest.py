@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
-from xvarscale.estimator import calls
+from xvarscale.kernels import small
 
 
 @pytest.fixture(params=["short cut", "tiles"])
 def both_routes(request, monkeypatch):
     if request.param == "tiles":
-        monkeypatch.setattr(calls, "SMALL", 0)
+        monkeypatch.setattr(small, "MOST_VALUES", 0)
 
 
 @pytest.fixture

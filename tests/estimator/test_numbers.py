@@ -13,11 +13,12 @@ from xvarscale import VarianceScaling
 
 pytestmark = pytest.mark.usefixtures("both_routes")
 NEVER_WRITTEN = 9.969209968386869e36
+SEVERAL_TILES = [(5000,), (1500, 3), (3, 2048), (3, 2049), (3000, 5)]
 
 
 @pytest.mark.parametrize("form", ["members", "tuple", "list"])
 @pytest.mark.parametrize(
-    "shape", [(50,), (50, 1), (50, 3), (1, 3), (1,), (9, 3, 4), (9, 1, 4), (3000, 5)], ids=str
+    "shape", [(50,), (50, 1), (50, 3), (1, 3), (1,), (9, 3, 4), (9, 1, 4), *SEVERAL_TILES], ids=str
 )
 def test_equals_netcal(stock, ensemble, shape, form):
     X, y = ensemble(7, *shape)
