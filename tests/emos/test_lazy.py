@@ -9,6 +9,8 @@ import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
+from dask.callbacks import Callback
+from dask.sizeof import sizeof
 
 from tests.emos.simulate import Archive, assert_same, fit, simulate
 from tests.helpers import nothing_computes
@@ -32,6 +34,12 @@ def spill_folder(monkeypatch, tmp_path):
     monkeypatch.setattr(lazy, "SPILL_ABOVE", 0)
     with dask.config.set({"temporary-directory": str(tmp_path)}):
         yield tmp_path
+
+
+@pytest.fixture(autouse=True)
+def several_slabs(monkeypatch):
+    monkeypatch.setattr(lazy, "SLAB_BYTES", 4000)
+    monkeypatch.setattr(lazy, "BUNDLE_BYTES", 6000)
 
 
 def chunked(archive, chunks):
@@ -84,6 +92,22 @@ def test_spilled_moments_travel_between_workers(archive, client, spill_folder):
     assert_same(found, fit(archive, dims=DIMS))
 
 
+def test_no_task_needs_more_than_a_slab(monkeypatch):
+    """A cluster refuses a task whose inputs exceed a worker's memory."""
+    monkeypatch.setattr(lazy, "SLAB_BYTES", 200_000)
+    monkeypatch.setattr(lazy, "BUNDLE_BYTES", 200_000)
+    monkeypatch.setattr(layout, "TUNING_CASES", 100)
+    needs = []
+
+    def record(key, graph, state):
+        needs.append(sum(sizeof(state["cache"][item]) for item in state["dependencies"][key]))
+
+    theta = fit(chunked(simulate("perfect", 100, 2000), (2, -1)))["theta"]
+    with Callback(pretask=record):
+        theta.compute(scheduler="sync")
+    assert 150_000 < max(needs) < 300_000  # of 4,800,000 in all
+
+
 def test_a_spilled_array_needs_no_shared_disk(spill_folder):
     values = np.arange(24.0).reshape(4, 3, 2)
     message = pickle.dumps(Spilled(values))
@@ -92,7 +116,8 @@ def test_a_spilled_array_needs_no_shared_disk(spill_folder):
 
 
 def test_moments_wait_on_disk_and_are_removed(spill_folder, monkeypatch):
-    monkeypatch.setattr(lazy, "READ_CASES", 2**15)
+    for name, size in {"READ_CASES": 2**15, "SLAB_BYTES": 2**23, "BUNDLE_BYTES": 2**23}.items():
+        monkeypatch.setattr(lazy, name, size)
     monkeypatch.setattr(stages, "BLOCK_CASES", 2**14)
     monkeypatch.setattr(layout, "TUNING_CASES", 2**14)
     fit(simulate("perfect", 3, 3))  # compile first

@@ -12,16 +12,19 @@ import dask.array as da
 import numpy as np
 import xarray as xr
 from dask.core import flatten
+from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArraySliceDep
 
 from xvarscale.kernels.threads import cores
 from xvarscale.methods.emos.layout import Timetable
 from xvarscale.methods.emos.limits import Bounds
-from xvarscale.methods.emos.pieces import Piece
+from xvarscale.methods.emos.pieces import Piece, Strip
 from xvarscale.methods.emos.stages import PARAMETERS, Pools, calibrate_cells, learn_pools
 
 SPILL_ABOVE = 2**26  # bytes of moments in all
-READ_CASES = 2**21  # gathered at a time, as each gathering opens every piece of a column
+BUNDLE_BYTES = 2**26  # of neighbouring pieces that are cut into strips together
+SLAB_BYTES = 2**27  # of strips that one task fits
+READ_CASES = 2**21  # gathered at a time, as each gathering opens every piece
 MOST_THREADS = 4  # in one task; each holds a block of cells
 
 
@@ -47,14 +50,7 @@ def fit_lazily(
     pools = _step(
         partial(_learn, timetable=timetable, bounds=bounds), (), samples, axes, chosen, ()
     )
-    new_axes = {"parameter": len(PARAMETERS), "group": timetable.group_count}
-    parameters = _step(
-        partial(_calibrate, timetable=timetable, columns=seen.npartitions),
-        (*new_axes, *cell_axes),
-        *(pieces, axes, pools, ()),
-        dtype=float,
-        new_axes=new_axes,
-    )
+    parameters = _calibrate_lazily(pieces, pools, timetable, len(fields))
     unseen = _step(
         attrgetter("unseen"), "p", pools, (), dtype=float, new_axes={"p": len(PARAMETERS)}
     )
@@ -88,19 +84,66 @@ def _learn(samples: list, chosen: np.ndarray, timetable: Timetable, bounds: Boun
     return learn_pools(fields, timetable, bounds, min(cores(), MOST_THREADS))
 
 
-def _calibrate(column: list, pools: Pools, timetable: Timetable, columns: int) -> np.ndarray:
-    """Fit the cells of one chunk, from its pieces along the sample dims."""
-    pieces = [(piece, piece.positions()) for piece in flatten([column])]
-    first, _ = pieces[0]
-    count, field_count, _ = first.values.shape
-    threads = min(math.ceil(cores() / columns), MOST_THREADS)
+def _calibrate_lazily(
+    pieces: da.Array, pools: da.Array, timetable: Timetable, field_count: int
+) -> da.Array:
+    """Regroup each column of pieces by cell, in tasks of a size that any worker can hold.
+
+    Pieces are bundled before they are cut, or an archive of daily chunks would need millions of
+    tasks. `rechunk` would keep them all in memory, except on a cluster.
+    """
+    split, name = len(timetable.layout.feature), f"calibrate-{pools.name}"
+    cell_bytes = 8 * field_count * timetable.layout.case_count
+    width = max(SLAB_BYTES // cell_bytes, 1)
+    tasks = max(math.prod(pieces.numblocks[:split]), timetable.layout.cell_count // width)
+    threads = min(math.ceil(cores() / tasks), MOST_THREADS)
+    calibrate = partial(_calibrate, timetable=timetable, field_count=field_count, threads=threads)
+    rows = list(np.ndindex(pieces.numblocks[split:]))
+    graph: dict[Any, Any] = {}
+    for column in np.ndindex(pieces.numblocks[:split]):
+        shape = [sizes[block] for sizes, block in zip(pieces.chunks, column, strict=False)]
+        count = math.prod(shape)
+        length = max(BUNDLE_BYTES * len(rows) // (count * cell_bytes), 1)
+        bundles = {
+            (f"bundle-{name}", *column, row): [
+                (pieces.name, *column, *index) for index in rows[row : row + length]
+            ]
+            for row in range(0, len(rows), length)
+        }
+        slabs = {}
+        for first in range(0, count, width):
+            strips = {
+                (f"strip-{name}", *key[1:], first): (
+                    Strip.of,
+                    key,
+                    first,
+                    min(first + width, count),
+                )
+                for key in bundles
+            }
+            slabs[f"slab-{name}", *column, first] = (calibrate, list(strips), (pools.name,))
+            graph |= strips
+        graph |= bundles | slabs | {(name, 0, 0, *column): (_join, list(slabs), shape)}
+    chunks = ((len(PARAMETERS),), (timetable.group_count,), *pieces.chunks[:split])
+    layers = HighLevelGraph.from_collections(name, graph, dependencies=[pieces, pools])
+    return da.Array(layers, name, chunks, meta=np.empty((0,) * len(chunks)))
+
+
+def _calibrate(
+    strips: list[Strip], pools: Pools, timetable: Timetable, field_count: int, threads: int
+) -> np.ndarray:
+    """Fit a run of cells, from its strips along the sample dims."""
 
     def calibrate(cells: np.ndarray) -> np.ndarray:
         fields = np.empty((field_count, cells.size, timetable.layout.case_count))
-        for piece, positions in pieces:
-            fields[..., positions] = piece.values[cells[0] : cells[-1] + 1].swapaxes(0, 1)
+        for strip in strips:
+            for values, positions in strip.read(cells[0], cells[-1] + 1):
+                fields[..., positions] = values.swapaxes(0, 1)
         return calibrate_cells(partial(fields.take, axis=1), cells.size, pools, timetable, threads)
 
-    runs = timetable.layout.blocks(count, READ_CASES)
-    parameters = np.concatenate([calibrate(cells) for cells in runs], axis=-1)
-    return parameters.reshape(*parameters.shape[:2], *first.cell_shape)
+    runs = timetable.layout.blocks(strips[0].stop - strips[0].first, READ_CASES)
+    return np.concatenate([calibrate(cells) for cells in runs], axis=-1)
+
+
+def _join(slabs: list[np.ndarray], cell_shape: list[int]) -> np.ndarray:
+    return np.concatenate(slabs, axis=-1).reshape(*slabs[0].shape[:2], *cell_shape)

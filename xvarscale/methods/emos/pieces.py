@@ -10,8 +10,9 @@ import math
 import os
 import tempfile
 import weakref
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import dask
 import numpy as np
@@ -60,7 +61,10 @@ class Piece:
         self.layout, self.cell_region, self.case_region = layout, region[:split], region[split:]
         self.cell_shape = blocks[0].shape[:split]
         shape = math.prod(self.cell_shape), math.prod(blocks[0].shape[split:])
-        _, kept = self._cases()
+        cases = _numbers(self.case_region, layout.sample)
+        positions = cases // layout.stride
+        kept = (cases == layout.case_at(positions)) & (positions < layout.case_count)
+        self.positions = positions[kept]  # among all kept cases
         values = np.stack([block.reshape(shape) for block in blocks], axis=1)
         values = values if kept.all() else values[..., kept]
         self.values = Spilled(values) if spill else values
@@ -68,11 +72,6 @@ class Piece:
 
     def __sizeof__(self) -> int:
         return self.nbytes  # the cost of moving it, by which a cluster places tasks
-
-    def positions(self) -> np.ndarray:
-        """Where its cases lie among all that are kept."""
-        positions, kept = self._cases()
-        return positions[kept]
 
     def has_cases(self) -> np.ndarray:
         """Which cells have a usable case, with length 1 along the sample dims."""
@@ -83,13 +82,31 @@ class Piece:
         """Its part of the ``chosen`` cells."""
         cells = _numbers(self.cell_region, self.layout.feature)
         _, rows, places = np.intersect1d(cells, chosen, assume_unique=True, return_indices=True)
-        return Sample(places, self.positions(), self.values[:][rows])
+        return Sample(places, self.positions, self.values[:][rows])
 
-    def _cases(self) -> tuple[np.ndarray, np.ndarray]:
-        cases = _numbers(self.case_region, self.layout.sample)
-        positions = cases // self.layout.stride
-        kept = (cases == self.layout.case_at(positions)) & (positions < self.layout.case_count)
-        return positions, kept
+
+class Strip:
+    """A run of cells in some pieces. It copies nothing until it travels, and then only those."""
+
+    def __init__(self, parts: list[tuple[Any, np.ndarray]], first: int, stop: int) -> None:
+        self.parts, self.first, self.stop = parts, first, stop
+
+    @classmethod
+    def of(cls, pieces: list[Piece], first: int, stop: int) -> Strip:
+        return cls([(piece.values, piece.positions) for piece in pieces], first, stop)
+
+    def read(self, first: int, stop: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each piece's values for some of the strip's cells, with the positions of its cases."""
+        for values, positions in self.parts:
+            yield values[self.first + first : self.first + stop], positions
+
+    def __sizeof__(self) -> int:
+        cell = sum(math.prod(values.shape[1:]) * values.dtype.itemsize for values, _ in self.parts)
+        return (self.stop - self.first) * cell
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        count = self.stop - self.first
+        return Strip, (list(self.read(0, count)), 0, count)
 
 
 def _numbers(region: tuple[slice, ...], sizes: dict[str, int]) -> np.ndarray:
