@@ -21,13 +21,13 @@ lint: $(VENV)/.dev
 docs: $(VENV)/.dev
 	$(BIN)/python -m sphinx --fail-on-warning --quiet docs build/docs
 
-bench: $(VENV)/.test
+bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.headline
 
-matrix: $(VENV)/.test
+matrix: $(VENV)/.bench
 	$(BIN)/python -m benchmarks
 
-scale: $(VENV)/.test
+scale: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.scale
 
 skill: $(VENV)/.plot
@@ -36,6 +36,6 @@ skill: $(VENV)/.plot
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.plot $(VENV)/.test $(VENV)/.dev: $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
+$(addprefix $(VENV)/.,plot test bench dev): $(VENV)/.%: pyproject.toml constraints.txt | $(BIN)/python
 	$(PIP) --editable ".[$*]"
 	touch $@

@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import pytest
+import xarray as xr
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
@@ -13,6 +14,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+xr.set_options(use_numbagg=False)  # the benchmarks install it; the oracles stay plain NumPy
 
 
 @pytest.fixture(scope="session")

@@ -60,6 +60,20 @@ def test_a_rerun_cannot_count_a_day_twice(ds):
         xvarscale.merge([model, model])
 
 
+def test_each_days_observations_verify_another_lead_of_the_same_starts(ds):
+    ds = ds.isel(time=slice(4))
+    days = np.unique(ds.valid_time)
+    observed = ds.obs.isel(time=0, step=0, drop=True) + xr.DataArray(
+        range(days.size), {"time": days}
+    )
+    model = ds.t2m.varscale.fit(observed.isel(time=[0]), method="ratio")
+    for day in range(1, days.size):
+        model = ds.t2m.varscale.update(model, observed.isel(time=[day]))
+    assert_close(model.theta, ds.t2m.varscale.fit(observed, method="ratio").theta)
+    with pytest.raises(ValueError, match="overlap"):
+        ds.t2m.varscale.update(model, observed.isel(time=[5]))
+
+
 def test_an_update_in_other_units_is_converted(ds):
     old, new = halves(ds.astype(float))
     fahrenheit = new.assign({k: (new[k] * 1.8 - 459.67).assign_attrs(units="degF") for k in new})

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from itertools import pairwise
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -37,8 +36,15 @@ def start_numbers(pair: Pair) -> xr.Variable:
 
 
 def training_periods(pair: Pair) -> tuple[Period, ...]:
-    """The first and last time that has an observation, if the samples have times."""
+    """The times of the forecasts that have an observation, if the samples have times."""
     times = sample_times(pair)
+    starts = _span(pair, times)
+    if not starts:
+        return ()
+    return (starts + (() if times is pair.valid_time else _span(pair, pair.valid_time)),)
+
+
+def _span(pair: Pair, times: xr.Variable | None) -> Period:
     if times is None:
         return ()
     values = times.values
@@ -48,7 +54,7 @@ def training_periods(pair: Pair) -> tuple[Period, ...]:
     values = values[~pd.isnull(values)]
     if not values.size or not (values.dtype.kind in "Miuf" or hasattr(values.flat[0], "isoformat")):
         return ()
-    return ((_plain(values.min()), _plain(values.max())),)
+    return _plain(values.min()), _plain(values.max())
 
 
 def _plain(time: Any) -> Any:
@@ -61,15 +67,28 @@ def join_periods(name: str, periods: Iterable[Period]) -> tuple[Period, ...]:
     """The periods in order; an error if two overlap."""
     try:
         ordered = sorted(periods)
+        overlap = next(_overlaps(ordered), None)
     except TypeError:
         raise ValueError(
             f"The training times of {name!r} are dates in one fit and numbers in another. "
             "Label both alike."
         ) from None
-    for earlier, later in pairwise(ordered):
-        if later[0] <= earlier[1]:  # type: ignore[operator]
-            raise ValueError(
-                f"The training periods of {name!r} overlap: {earlier[0]} to {earlier[1]}, and "
-                f"{later[0]} to {later[1]}. Leave out the times that the model has already seen."
-            )
+    if overlap:
+        earlier, later = overlap
+        raise ValueError(
+            f"The training periods of {name!r} overlap: {earlier[0]} to {earlier[1]}, and "
+            f"{later[0]} to {later[1]}. Leave out the times that the model has already seen."
+        )
     return tuple(ordered)
+
+
+def _overlaps(ordered: list[Period]) -> Iterator[tuple[Period, Period]]:
+    """Periods that share both starts and valid times: a start may verify one lead a day."""
+    running: list[Period] = []
+    for later in ordered:
+        running = [earlier for earlier in running if later[0] <= earlier[1]]
+        for earlier in running:
+            are_comparable = len(earlier) == len(later) == 4
+            if not (are_comparable and (earlier[3] < later[2] or later[3] < earlier[2])):
+                yield earlier, later
+        running.append(later)

@@ -92,5 +92,6 @@ def _describe_cases(fit: Fitted) -> str:
 def _describe_periods(periods: tuple) -> str:
     if not periods:
         return ""
-    first, last = (str(end).removesuffix("T00:00:00") for end in (periods[0][0], periods[-1][1]))
+    ends = periods[0][0], max(period[1] for period in periods)
+    first, last = (str(end).removesuffix("T00:00:00") for end in ends)
     return f"{first} to {last}" + (f", in {len(periods)} periods" if len(periods) > 1 else "")

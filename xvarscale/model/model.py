@@ -111,8 +111,8 @@ class Model:
 
     @property
     def periods(self) -> tuple[Period, ...]:
-        """The first and last training time of each fit or update."""
-        return self._setting("periods")
+        """The first and last start time of each fit or update."""
+        return self._shared("periods", lambda fit: tuple(p[:2] for p in fit.settings.periods))
 
     @property
     def bounds(self) -> Bounds | None:

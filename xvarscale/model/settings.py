@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import operator
 from dataclasses import asdict, dataclass, fields
-from itertools import starmap
 from math import inf
 from types import NoneType
 from typing import Any
@@ -12,7 +10,7 @@ from typing import Any
 from xvarscale.methods import METHODS
 
 Bounds = tuple[float | None, float | None]
-Period = tuple[str, str] | tuple[float, float]  # first and last; dates as ISO text
+Period = tuple[Any, ...]  # first and last start, then any first and last valid time; ISO dates
 
 
 @dataclass(frozen=True)
@@ -71,8 +69,7 @@ def _check_consistent(settings: Settings) -> None:
         raise ValueError("its bounds are not in order")
     if settings.window is not None and settings.window >= (settings.cycle or 0):
         raise ValueError("its window does not fit its groups")
-    are_dates = {type(first) is str for first, _ in periods}
-    if len(are_dates) > 1 or not all(starmap(operator.le, periods)):
+    if len({type(period[0]) is str for period in periods}) > 1:
         raise ValueError("its periods are not valid")
 
 
@@ -95,7 +92,13 @@ def _is_count(value: Any) -> bool:
 
 
 def _is_period(value: Any) -> bool:
-    return _is_tuple_of(_is_a(str), 2)(value) or _is_tuple_of(_is_a(int, float), 2)(value)
+    is_whole = type(value) is tuple and len(value) in (2, 4)
+    return is_whole and _is_span(*value[:2]) and _is_span(*value[-2:])
+
+
+def _is_span(first: Any, last: Any) -> bool:
+    kinds = {type(first), type(last)}
+    return (kinds == {str} or kinds <= {int, float}) and first <= last
 
 
 _IS_VALID = {
