@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import dask.array as da
 import netCDF4
 import numpy as np
 import xarray as xr
@@ -24,6 +26,7 @@ def count_starts(gigabytes: float, side: int) -> int:
     return max(round(gigabytes * 1e9 / (4 * MEMBERS * side**2)), 2)
 
 
+@cache
 def draw(side: int) -> tuple[np.ndarray, np.ndarray]:
     """Members and observations for a few starts."""
     random = np.random.default_rng(0)
@@ -53,12 +56,41 @@ def write_archive(folder: Path, storage: str, starts: int, side: int) -> tuple[l
     return sorted(folder.glob("t2m*")), folder / "obs.nc"
 
 
+def write_unfilled(folder: Path, starts: int, side: int) -> tuple[Path, Path]:
+    """An archive of any size and its observations, with labels but no values: it takes no room."""
+    members, observed = draw(side)
+    _write(folder / "t2m.nc", "unfilled", members, range(starts), range(MEMBERS))
+    _write(folder / "obs.nc", "unfilled", observed, range(starts), None)
+    return folder / "t2m.nc", folder / "obs.nc"
+
+
+def generate(chunks: int, starts_per_chunk: int, side: int) -> xr.Dataset:
+    """`t2m` and `obs`, made chunk by chunk where they are needed. No two chunks have the same θ."""
+    starts = (starts_per_chunk,) * chunks
+    shapes = {"t2m": (starts, MEMBERS, side, side), "obs": (starts, side, side)}
+    dims = {"t2m": ("time", "member", "lat", "lon"), "obs": ("time", "lat", "lon")}
+    variables = {}
+    for name, shape in shapes.items():
+        meta = np.empty((0,) * len(shape), "f4")
+        data = da.map_blocks(_block, name, starts_per_chunk, side, chunks=shape, meta=meta)
+        variables[name] = (dims[name], data)
+    hours = np.arange(sum(starts)).astype("timedelta64[h]")
+    return xr.Dataset(variables, {"time": np.datetime64("2000", "ns") + hours})
+
+
+def _block(name: str, starts: int, side: int, block_id: Sequence[int] = ()) -> np.ndarray:
+    members, observed = draw(side)
+    picks = np.arange(starts) % DISTINCT_STARTS
+    return members[picks] if name == "t2m" else observed[picks] + np.float32(np.sin(block_id[0]))
+
+
 @contextmanager
 def local_client(workers: int | None = None, **options: Any) -> Iterator["Client"]:
     """A cluster on loopback, by default with a one-thread worker per core."""
     from distributed import Client, LocalCluster
 
-    options |= {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    options |= {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    options["scheduler_kwargs"] = {"dashboard": False}
     with LocalCluster(n_workers=workers, **options) as cluster, Client(cluster) as client:
         yield client
 
@@ -87,9 +119,9 @@ def _write(
         for dim, each in labels.items():
             file.createDimension(dim, len(each))
             file.createVariable(dim, "i4", (dim,))[:] = np.array(each)
-        file["time"].units = "days since 2000-01-01"
+        file["time"].units = "hours since 2000-01-01"
         variable = file.createVariable("t2m", values.dtype, tuple(labels), **options)
         variable.setncatts(attrs)
         variable.set_auto_maskandscale(False)
-        for row, time in enumerate(times):
+        for row, time in enumerate(() if storage == "unfilled" else times):
             variable[row] = values[time % DISTINCT_STARTS]

@@ -41,7 +41,13 @@ def by_expression(paths: list[Path], obs: Path, storage: str, starts_per_chunk: 
 
 
 def by_open_archive(paths: list[Path], obs: Path) -> np.ndarray:
-    return xvarscale.open_archive(paths).varscale.fit(xvarscale.open_archive(obs)).theta.values
+    return open_afresh(paths).varscale.fit(open_afresh([obs])).theta.values
+
+
+def open_afresh(paths: list[Path]) -> xr.Dataset:
+    for path in paths:
+        path.touch()  # so that nothing learnt about the file in an earlier repeat is reused
+    return xvarscale.open_archive(paths)
 
 
 def only_read(open_members: Callable[[], xr.DataArray]) -> None:
@@ -60,7 +66,7 @@ def compare(paths: list[Path], obs: Path, storage: str, side: int, repeats: int)
         rivals[f"read {length}"] = partial(
             only_read, partial(open_with_xarray, paths, storage, length)
         )
-    rivals["our read"] = partial(only_read, lambda: xvarscale.open_archive(paths).t2m)
+    rivals["our read"] = partial(only_read, lambda: open_afresh(paths).t2m)
     np.testing.assert_allclose(rivals["ours"](), rivals[f"peer {lengths[0]}"](), rtol=1e-3)
 
     times = best_times(rivals, repeats)

@@ -36,7 +36,8 @@ def find_axes(parts: Sequence[Part], along: Sequence[Hashable]) -> list[Axis]:
 
     axes: dict[Hashable, Axis] = {}
     for name in along:
-        axes[_dim_of(name, parts)] = _axis(name, parts)
+        dim = _dim_of(name, parts)
+        axes[dim] = _axis(name, parts)
     claimed = set(axes)
     # The last names may only restate the first, as a valid time does a start and a lead.
     restating = [*TABLE["time"]["reforecast"], *valid]

@@ -35,10 +35,10 @@ def open_netcdf(path: Path, decode_times: bool) -> xr.Dataset:
     """
     stamp, unusual = _stamp(path), []
     with _opened(path) as file:
+        _refuse_truncated(file, size=stamp[0])
         store = NetCDF4DataStore(file, lock=False)
         dataset = StoreBackendEntrypoint().open_dataset(store, decode_times=decode_times)
         dataset.set_close(None)
-        _refuse_truncated(dataset, path)
         fields = field_names(dataset)
         for name, variable in dataset.variables.items():
             if name in fields and (packing := Packing.of(variable)):
@@ -183,14 +183,24 @@ def _can_hold(dtype: np.dtype, marker: Any) -> bool:
     return bool(np.iinfo(dtype).min <= marker <= np.iinfo(dtype).max and marker == int(marker))
 
 
-def _refuse_truncated(dataset: xr.Dataset, path: Path) -> None:
-    """The netCDF library reads the missing end of a classic file as zeros."""
-    encodings = [variable.encoding for variable in dataset.variables.values()]
-    if any("contiguous" in encoding for encoding in encodings):
-        return  # HDF5 checks this itself
-    needed = sum(
-        math.prod(encoding["original_shape"]) * np.dtype(encoding["dtype"]).itemsize
-        for encoding in encodings
-    )
-    if (size := path.stat().st_size) < needed:
-        raise ValueError(f"it has {size} bytes but its variables need {needed}, so it is cut short")
+def _refuse_truncated(file: Any, size: int) -> None:
+    """The netCDF library reads the missing end of a classic file as zeros. HDF5 checks itself."""
+    if not file.variables:
+        raise ValueError("it holds no variables, or only within groups")
+    if file.disk_format != "NETCDF3":
+        return
+    needed = 32 + sum(8 + _padded(name) for name in file.dimensions) + _attribute_bytes(file)
+    for name, variable in file.variables.items():
+        needed += 28 + _padded(name) + 4 * variable.ndim + _attribute_bytes(variable)
+        needed += math.prod(variable.shape) * variable.dtype.itemsize
+    if size < needed:
+        raise ValueError(f"it has {size} bytes but needs at least {needed}, so it is cut short")
+
+
+def _attribute_bytes(owner: Any) -> int:
+    return sum(12 + _padded(key) + _padded(owner.getncattr(key)) for key in owner.ncattrs())
+
+
+def _padded(value: Any) -> int:
+    size = len(value) if isinstance(value, str | bytes) else np.asarray(value).nbytes
+    return size + -size % 4
