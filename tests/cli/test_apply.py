@@ -96,6 +96,18 @@ def test_several_products_in_many_batches(command, ds, model, monkeypatch, zlib)
         assert file["t2m"].filters()["zlib"] == zlib
 
 
+def test_zarr_with_attributes_that_netcdf_lacks(command, ds, model):
+    pytest.importorskip("zarr")
+    attrs = {"final": True, "source": {"cycle": 49}, "levels": [1, 2], "mixed": [1, "a"]}
+    ds.assign_attrs(attrs).chunk(time=7).to_zarr("new.zarr", consolidated=False)
+    command(f"apply model.nc new.zarr {EVERYTHING}")
+    assert_everything_written(ds, model)
+    with netCDF4.Dataset("a.nc") as file:
+        assert (file.final, file.source, file.mixed) == ("true", '{"cycle": 49}', '[1, "a"]')
+        assert file.levels.tolist() == [1, 2]
+    assert "also an input" in command.refusal("apply model.nc new.zarr -o new.zarr/out.nc")
+
+
 def test_packed_members_do_not_wrap(command, ds, model):
     low, high = float(ds.t2m.min()), float(ds.t2m.max())
     packing = {"scale_factor": (high - low) / 65000, "add_offset": (high + low) / 2}

@@ -1,6 +1,7 @@
 """The command as a real process: imports, signals, full disks, terminals and read-only installs."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -91,16 +92,17 @@ def test_signal_during_a_write(model, name):
         assert not list(Path().glob(".*"))
 
 
-@pytest.mark.parametrize("room", [2_000, 60_000])
-def test_full_disk(command, model, room):
+@pytest.mark.parametrize(("room", "zlib"), [(2_000, False), (60_000, False), (60_000, True)])
+def test_full_disk(command, ds, model, room, zlib):
+    ds.to_netcdf("paired.nc", encoding={"t2m": {"zlib": zlib}})
     command("apply model.nc paired.nc --product members -o out.nc")  # also fills the kernel cache
     before = Path("out.nc").read_bytes()
     result = execute(
         "apply model.nc paired.nc --product members -o out.nc --overwrite",
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"},  # which the limit would cut short
     )
-    (line,) = result.stderr.splitlines()
-    assert line.startswith("xvarscale: error: Cannot write 'out.nc'")
+    assert re.fullmatch("xvarscale: error: Cannot write 'out.nc'.*\n", result.stderr), result.stderr
     assert result.returncode == 1
     assert Path("out.nc").read_bytes() == before
     assert not list(Path().glob(".*"))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -72,8 +73,8 @@ def runner(
     with ExitStack() as stack:
         cluster = scheduler or stack.enter_context(_local_cluster(workers, threads))
         client = stack.enter_context(Client(cluster))
-        if workers:  # they pass their warnings on to this process, which prints them
-            client.run(warnings.simplefilter, "ignore")
+        if workers:
+            client.run(_keep_quiet)
         try:
             yield Runner(max(sum(client.nthreads().values()), 1), client)
         except KilledWorker as error:
@@ -81,6 +82,12 @@ def runner(
                 "Workers died again and again, probably for lack of memory. Use fewer of them, or "
                 "smaller --chunks."
             ) from error
+
+
+def _keep_quiet() -> None:
+    """Leave warnings, which a worker passes on, and Ctrl-C to the command's own process."""
+    warnings.simplefilter("ignore")
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 def _local_cluster(workers: int | None, threads: int | None) -> Any:

@@ -7,7 +7,9 @@ cluster need not see the output's disk. Several files are written in one pass ov
 from __future__ import annotations
 
 import errno
+import json
 import math
+import warnings
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -44,12 +46,13 @@ class Block(NamedTuple):
 
 def write_netcdf(datasets: Mapping[Path, xr.Dataset], runner: Runner) -> None:
     """Write each Dataset to its path."""
+    warnings.filterwarnings("ignore", "endian-ness")  # zarr's "<f4" is our "=f4"
     pending = ArrayWriter()  # takes the Dask arrays, encoded, and writes all others at once
     with ExitStack() as stack:
         for path, dataset in datasets.items():
             store = stack.enter_context(_new_file(path))
             with _writing():
-                _with_stored_chunks(dataset).dump_to_store(store, writer=pending)
+                _for_netcdf(dataset).dump_to_store(store, writer=pending)
         report = stack.enter_context(console.progress("writing"))
         done, total = 0, sum(array.nbytes for array in pending.sources)
         for block, values in _computed_blocks(pending.sources, pending.targets, runner):
@@ -81,17 +84,32 @@ def _new_file(path: Path) -> Iterator[Any]:
         store.close()
 
 
-def _with_stored_chunks(dataset: xr.Dataset) -> xr.Dataset:
-    """Cut compressed variables where their blocks are cut, so that none is compressed twice."""
+def _for_netcdf(dataset: xr.Dataset) -> xr.Dataset:
     dataset = dataset.copy(deep=False)
+    for item in (dataset, *dataset.variables.values()):
+        item.attrs = {key: _attribute(value) for key, value in item.attrs.items()}
     for variable in dataset.variables.values():
         if variable.chunks and variable.encoding.get("zlib"):
-            shape = [math.gcd(*(lengths[:-1] or lengths)) for lengths in variable.chunks]
-            for axis in range(len(shape) - 1):
-                if math.prod(shape) * variable.dtype.itemsize > STORED_CHUNK_BYTES:
-                    shape[axis] = 1
-            variable.encoding.update(chunksizes=tuple(shape), original_shape=variable.shape)
+            chunk = _stored_chunk(variable.chunks, variable.dtype.itemsize)
+            variable.encoding.update(chunksizes=chunk, original_shape=variable.shape)
     return dataset
+
+
+def _attribute(value: Any) -> Any:
+    """A zarr store may hold any JSON. What netCDF has no type for becomes text."""
+    items = value if isinstance(value, list) else [value]
+    kinds = {type(item) for item in items}
+    is_json_only = kinds & {bool, dict, list, type(None)} or (str in kinds and len(kinds) > 1)
+    return json.dumps(value) if is_json_only else value
+
+
+def _stored_chunk(blocks: Sequence[Sequence[int]], itemsize: int) -> tuple[int, ...]:
+    """Cut a compressed variable where its blocks are cut, so that nothing is compressed twice."""
+    shape = [math.gcd(*(lengths[:-1] or lengths)) for lengths in blocks]
+    for axis in range(len(shape) - 1):
+        if math.prod(shape) * itemsize > STORED_CHUNK_BYTES:
+            shape[axis] = 1
+    return tuple(shape)
 
 
 def _computed_blocks(
