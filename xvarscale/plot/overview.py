@@ -1,0 +1,115 @@
+"""One figure that says whether a calibration helped."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import xarray as xr
+
+from xvarscale.model import Model
+from xvarscale.model.model import fits_of
+from xvarscale.plot.calibration import pit_histogram, rank_histogram, reliability, spread_error
+from xvarscale.plot.coordinates import line_dim, map_coords
+from xvarscale.plot.scores import (
+    BINNED,
+    MEANS,
+    by_variable,
+    forecast_name,
+    in_units,
+    long_name,
+    pooled,
+)
+from xvarscale.plot.skill import score
+from xvarscale.plot.style import literal, pyplot
+from xvarscale.plot.theta import theta_line, theta_map
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure, SubFigure
+
+Panel = Callable[..., Any]
+_WIDTH, _ROW, _HEADING = 11, 3.1, 0.75  # inches
+_USUAL_INTERVAL = 0.9
+
+
+def summary(scores: xr.Dataset, model: Model | None = None) -> Figure:
+    """One figure: θ, CRPS by lead, reliability, a histogram, and spread against error.
+
+    It has the panels that the scores and the model allow, under a line of pooled scores. Several
+    variables get a block each.
+
+    Parameters
+    ----------
+    scores
+        From ``verify`` or ``cross_validate``.
+    model
+        Adds its θ: as a map if it has places, and against lead time.
+    """
+    blocks = [_block(part, _theta_for(part, model)) for part in by_variable(scores)]
+    heights = [_HEADING + _ROW * len(rows) for _, _, rows in blocks]
+    figure = pyplot().figure(figsize=(_WIDTH, sum(heights)), layout="constrained")
+    parts = figure.subfigures(len(blocks), squeeze=False, height_ratios=heights)
+    for part, block in zip(parts.flat, blocks, strict=True):
+        _draw(part, *block)
+    return figure
+
+
+def _theta_for(scores: xr.Dataset, model: Model | None) -> xr.DataArray | None:
+    if model is None:
+        return None
+    return (model if len(fits_of(model)) == 1 else model[forecast_name(scores)]).theta.compute()
+
+
+def _block(scores: xr.Dataset, theta: xr.DataArray | None) -> tuple[str, str, list[list[Panel]]]:
+    """A variable's title, its line of scores, and its rows of panels."""
+    dim = line_dim(scores["count"])
+    scores = pooled(scores, (*MEANS, *BINNED), dim)  # so that lazy scores are computed once
+    by_cell: list[Panel] = []
+    if theta is not None and map_coords(theta):
+        by_cell.append(partial(theta_map, theta))
+    if theta is not None and line_dim(theta) is not None:
+        by_cell.append(partial(theta_line, theta))
+    if "crps" in scores and dim is not None:
+        by_cell.append(partial(score, scores, dim=str(dim)))
+    has_ranks = "rank_histogram" in scores
+    overall = {
+        "reliability": reliability,
+        "rank_histogram" if has_ranks else "pit_histogram": (
+            rank_histogram if has_ranks else pit_histogram
+        ),
+        BINNED[0]: spread_error,
+    }
+    rows = [by_cell, [partial(draw, scores) for name, draw in overall.items() if name in scores]]
+    return long_name(scores), _headline(scores, theta), [row for row in rows if row]
+
+
+def _headline(scores: xr.Dataset, theta: xr.DataArray | None) -> str:
+    scores = pooled(scores, ["crps", "coverage"])
+    names = [literal(name) for name in scores["forecast"].values]
+
+    def each(score: xr.DataArray, spec: str) -> str:
+        texts = [f"{value:{spec}}".rstrip(".") for value in score.values]
+        return ", ".join(f"{name} {text}" for name, text in zip(names, texts, strict=True))
+
+    facts = [f"{scores['count'].item():,.0f} cases"]
+    if theta is not None and theta.size == 1:
+        facts.append(f"θ = {theta.item():.3g}")
+    if "crps" in scores:
+        facts.append(f"{in_units('CRPS', scores)}: {each(scores['crps'], '#.3g')}")
+    if "coverage" in scores and len(names) <= 2:  # more would not fit on the line
+        inside = scores["coverage"].sel(interval=_USUAL_INTERVAL, method="nearest")
+        facts.append(f"in the {100 * inside.interval.item():g}% interval: {each(inside, '.0%')}")
+    return "   ·   ".join(facts)
+
+
+def _draw(figure: SubFigure, title: str, headline: str, rows: list[list[Panel]]) -> None:
+    heights = [_HEADING] + [_ROW] * len(rows)
+    heading, *parts = figure.subfigures(len(heights), squeeze=False, height_ratios=heights).flat
+    heading.text(0.008, 0.88, title, va="top", size="x-large", weight="bold")
+    heading.text(0.008, 0.44, headline, va="top")
+    for part, row in zip(parts, rows, strict=True):
+        for ax, panel in zip(part.subplots(1, len(row), squeeze=False).flat, row, strict=True):
+            panel(ax=ax)
+            first_line = ax.get_title("left").partition("\n")[0]  # the heading names the variable
+            ax.set_title(first_line, loc="left", fontsize="medium", fontweight="bold")
