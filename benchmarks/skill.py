@@ -14,6 +14,7 @@ import xarray as xr
 from scipy.stats import gmean, norm
 
 import xvarscale  # noqa: F401 (registers the accessor)
+from benchmarks.emos import fit_with_scipy
 from benchmarks.timing import print_table
 
 METHODS = ("nll", "ratio", "emos")
@@ -37,12 +38,28 @@ def score(mean: xr.DataArray, stddev: xr.DataArray, observed: xr.DataArray) -> t
     return crps(error, spread).mean(), np.mean(abs(error) <= norm.ppf(0.95) * spread)
 
 
-def held_out(path: Path) -> np.ndarray:
-    """CRPS and coverage, in a row for the raw forecast and one for each method."""
+def moments(data: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
+    members = data.forecast.astype(float)
+    return members.mean("member"), members.std("member")
+
+
+def plain_emos(train: xr.Dataset, test: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
+    """The usual baseline: one set of parameters for all cells, by SciPy."""
+    mean, stddev = moments(train)
+    centre = float(mean.mean())
+    fields = xr.broadcast(mean - centre, stddev**2, train.obs - centre)
+    cases = np.stack([field.values.ravel() for field in fields])
+    ((a, b, c, d),) = fit_with_scipy(cases[None, :, np.isfinite(cases).all(0)], "BFGS")
+    mean, stddev = moments(test)
+    return centre + a + b * (mean - centre), (c**2 + (d * stddev) ** 2) ** 0.5
+
+
+def held_out(path: Path, backward: bool = False) -> np.ndarray:
+    """CRPS and coverage, in rows for the raw forecast, plain EMOS and each method."""
     data = xr.load_dataset(path)
-    train, test = data.isel(time=data.train.values), data.isel(time=~data.train.values)
-    members = test.forecast.astype(float)
-    rows = [score(members.mean("member"), members.std("member"), test.obs)]
+    trains = data.train.values[:: -1 if backward else 1]
+    train, test = data.isel(time=trains), data.isel(time=~trains)
+    rows = [score(*moments(test), test.obs), score(*plain_emos(train, test), test.obs)]
     for method in METHODS:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*Use method='ratio'")
@@ -56,20 +73,22 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     default = os.environ.get("XVARSCALE_DATA", DEFAULT_FOLDER)
     parser.add_argument("folder", nargs="?", type=Path, default=default)
-    paired = parser.parse_args().folder / "paired"
+    parser.add_argument("--backward", action="store_true", help="train on the later starts")
+    arguments = parser.parse_args()
+    paired = arguments.folder / "paired"
     paths = sorted(paired.glob("*.nc"))
     if not paths:
         parser.error(f"no netCDF files in {paired}")
-    crps, coverage = np.moveaxis([held_out(path) for path in paths], -1, 0)
+    crps, coverage = np.moveaxis([held_out(path, arguments.backward) for path in paths], -1, 0)
     skill, names = crps[:, 1:] / crps[:, :1], [path.stem for path in paths]
 
     def row(label: str, values: np.ndarray) -> list[str]:
         return [label, *(f"{value:.3f}" for value in values)]
 
     rows = [*map(row, names, skill), row("geometric mean", gmean(skill))]
-    print_table(["CRPS ÷ raw", *METHODS], rows)
+    print_table(["CRPS ÷ raw", "plain EMOS", *METHODS], rows)
     rows = [*map(row, names, coverage), row("mean", coverage.mean(0))]
-    print_table(["90% coverage", "raw", *METHODS], rows)
+    print_table(["90% coverage", "raw", "plain EMOS", *METHODS], rows)
 
 
 if __name__ == "__main__":

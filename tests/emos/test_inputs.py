@@ -105,6 +105,14 @@ def test_a_huge_cell_is_sampled_across_its_dims(monkeypatch):
     assert fitted["intercept"] == pytest.approx(1, abs=0.1)
 
 
+@pytest.mark.parametrize("dtype", ["f2", "i2", "u1"])
+def test_narrow_observations_fit_as_their_values_do(dtype):
+    archive = simulate("wind", 20, 4)
+    observed = archive.observed.astype(dtype)
+    expected = fit(archive._replace(observed=observed.astype(float)))
+    assert_same(fit(archive._replace(observed=observed)), expected, tolerance=0)
+
+
 def test_inputs_are_unchanged():
     archive = simulate("rain", 10, 4)
     for field in archive:

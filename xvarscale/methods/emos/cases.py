@@ -113,7 +113,7 @@ def usable(
 ) -> np.ndarray:
     """Which cases have a forecast, an observation and some weight."""
     keep = np.isfinite(mean) & np.isfinite(variance) & np.isfinite(observed)
-    keep &= observed != NEVER_WRITTEN
+    keep &= observed != np.float64(NEVER_WRITTEN)  # a Python float would overflow float16
     return keep if weight is None else keep & (weight > 0)
 
 
