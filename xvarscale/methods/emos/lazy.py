@@ -125,7 +125,8 @@ def _calibrate_lazily(
             graph |= strips
         graph |= bundles | slabs | {(name, 0, 0, *column): (_join, list(slabs), shape)}
     chunks = ((len(PARAMETERS),), (timetable.group_count,), *pieces.chunks[:split])
-    layers = HighLevelGraph.from_collections(name, graph, dependencies=[pieces, pools])
+    inputs: list[Any] = [pieces, pools]
+    layers = HighLevelGraph.from_collections(name, graph, inputs)
     return da.Array(layers, name, chunks, meta=np.empty((0,) * len(chunks)))
 
 
@@ -139,7 +140,7 @@ def _calibrate(
         for strip in strips:
             for values, positions in strip.read(cells[0], cells[-1] + 1):
                 fields[..., positions] = values.swapaxes(0, 1)
-        return calibrate_cells(partial(fields.take, axis=1), cells.size, pools, timetable, threads)
+        return calibrate_cells(lambda rows: fields[:, rows], cells.size, pools, timetable, threads)
 
     runs = timetable.layout.blocks(strips[0].stop - strips[0].first, READ_CASES)
     return np.concatenate([calibrate(cells) for cells in runs], axis=-1)
