@@ -69,6 +69,12 @@ def test_any_layout(order, feature, members, gaps, weighted):
     check_against_products(ds, model, feature, weights)
 
 
+@pytest.mark.parametrize("step", [3, -1])
+def test_strided_views(step):
+    ds = ensemble(5, sites=600, gaps=True).isel(site=slice(None, None, step))
+    check_against_products(ds, ds.varscale.fit("obs", feature="step"), ["site"])
+
+
 @pytest.mark.parametrize("fallback", [None, "raw", "pooled"])
 def test_untrained_cells_are_left_out_of_both_forecasts(fallback):
     training = ensemble(seed=1)

@@ -16,7 +16,7 @@ import xarray as xr
 from scipy.sparse import csr_array
 
 from xvarscale.fitting.bounds import observed_extremes
-from xvarscale.fitting.fit import Training, _fit_emos, from_totals, sum_block, with_range
+from xvarscale.fitting.fit import Training, fit_emos, from_totals, sum_block, with_range
 from xvarscale.forecast import EnsembleMoments
 from xvarscale.kernels.predict import TABLE_DEFAULTS, TABLE_ROWS
 from xvarscale.kernels.sums import Partial
@@ -92,8 +92,8 @@ def refit(
 
     gaussians = {}
     for name in (CONSTANT, *methods):
-        shape = (len(TABLE_ROWS) if name in (CONSTANT, "emos") else 2, len(slot_folds))
-        table = pick(fitted, name, (*shape, *plan.cell_shape))
+        rows = len(TABLE_ROWS) if name in (CONSTANT, "emos") else 2
+        table = pick(fitted, name, (rows, len(slot_folds), *plan.cell_shape))
         dims = ("varscale_parameter", "varscale_group", *pair.feature)
         gaussians[name] = Entrant(xr.Variable(dims, table), _lost_degrees(name, settings))
     bounds = xr.Variable("varscale_bound", _bounds(settings, pair.observed))
@@ -111,18 +111,18 @@ def _combinations(*codes: xr.Variable) -> tuple[np.ndarray, xr.Variable]:
 
 
 def _subsets(folds: Folds, pools: Pools) -> tuple[np.ndarray, np.ndarray]:
-    numbers = np.arange(len(folds.labels))
+    numbers = range(len(folds.labels))
     subsets = [np.ones(len(pools.fold), bool), *(pools.fold != fold for fold in numbers)]
     if folds.turns.any():
         subsets += [folds.trains(fold, pools.fold, pools.known_from) for fold in numbers]
-    return np.array(subsets), len(subsets) - len(numbers) + numbers
+    return np.array(subsets), len(subsets) - len(numbers) + np.array(numbers)
 
 
 def _emos(training: Training, moments: EnsembleMoments, pool: xr.Variable, subset: Any) -> Any:
     """The parameters of ``emos`` from some pools, as one value that may be deferred."""
     weight = xr.Variable(pool.dims, subset[pool.values].astype(float))
     weight = weight if training.weight is None else weight * training.weight
-    fitted = _fit_emos(replace(training, weight=weight), moments)
+    fitted = fit_emos(replace(training, weight=weight), moments)
     return later(partial(_as_dict, list(fitted)), *fitted.values())
 
 

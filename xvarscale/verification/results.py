@@ -76,7 +76,11 @@ def labelled(
     coords = cells.to_dataset().drop_vars([*_AXES, *_OUTPUTS], errors="ignore").copy()
     for coord in coords.variables.values():
         coord.attrs = {key: value for key, value in coord.attrs.items() if key not in _REFERENCES}
-    own = {dim: (dim, axes[dim], {"long_name": _AXES[dim]}) for dim in _AXES if dim in scores.dims}
+    own = {
+        dim: (dim, axes[dim], {"long_name": long_name}, {"_FillValue": None})  # as CF requires
+        for dim, long_name in _AXES.items()
+        if dim in scores.dims
+    }
     return (
         scores.assign_coords(own)
         .assign_coords(coords.coords)

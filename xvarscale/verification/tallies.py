@@ -6,6 +6,7 @@ and each score is a Dask array that is chunked as the forecast is.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,6 +21,8 @@ from xvarscale.reduce.blocks import Blocks, Operands, flatten
 from xvarscale.reduce.deferred import OBJECT, is_lazy
 
 FAN_IN = 4  # few, as each of the sums that wait for one another can be as large as a chunk
+SAMPLES_PER_BLOCK = 16
+BLOCK_BYTES = 128 * 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +71,7 @@ def tally(
     """Add the tuples ``function(source, kept=..., **operands)`` over all dims but ``feature``."""
     kept = tuple(dim in feature for dim in forecast.case_dims) or (False,)
     cell_dims = tuple(dim for dim in forecast.case_dims if dim in feature)
-    blocks, function = Blocks(forecast, operands), partial(function, kept=kept)
+    blocks, function = Blocks(_thickened(forecast, feature), operands), partial(function, kept=kept)
     if not blocks.is_lazy:
         return Tallies(blocks.run_now(function), cell_dims)
     import dask.array as da
@@ -88,6 +91,24 @@ def tally(
         name="add-scores",
     )
     return Tallies(totals, cell_dims)
+
+
+def _thickened(forecast: Forecast, feature: Sequence[str]) -> Forecast:
+    """Join chunks of few samples, such as one start each, whose sums would outweigh them."""
+    values, samples = forecast.values, [dim for dim in forecast.case_dims if dim not in feature]
+    chunks = values.variable.chunksizes
+    dim = next((dim for dim in samples if len(chunks.get(dim, ())) > 1), None)
+    if dim is None:
+        return forecast
+    block = {d: n if d == forecast.realization else max(chunks[d]) for d, n in values.sizes.items()}
+    factor = min(
+        SAMPLES_PER_BLOCK // math.prod(block[sample] for sample in samples),
+        BLOCK_BYTES // (values.dtype.itemsize * math.prod(block.values())),
+    )
+    if factor < 2:
+        return forecast
+    joined = tuple(sum(chunks[dim][i : i + factor]) for i in range(0, len(chunks[dim]), factor))
+    return replace(forecast, values=xr.DataArray(values.variable.chunk({dim: joined})))
 
 
 def _add(tallies: Any, axis: Any, keepdims: bool, computing_meta: bool = False) -> Any:

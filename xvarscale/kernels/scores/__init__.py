@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -61,27 +62,27 @@ def score(
     has_members = bool(wanted.sums & {"crps_ensemble", "ranks"})
     reader, tables = source.reader(tiling), _stack(tiling, contest, has_members)
     cases = Cases(tiling.operand(readable(observed)), *map(tiling.optional, (weight, fold)))
-    probabilities = wanted.quantiles, (1 + wanted.intervals) / 2, wanted.pit_edges
-    levels = Levels(*(np.stack([p, ndtri(p)]) for p in probabilities), _rank_edges(size))
+    levels = _levels(wanted, size)
 
     # Cells are stored in the forecast's memory order, so that neighbouring lanes are neighbours.
     stored = [source.shape[axis] if kept[axis] else 1 for axis in tiling.memory_order]
-    order = np.argsort(tiling.memory_order)
+    order = np.array(tiling.case_order)
     cells = tiling.layout(np.empty(stored, bool).transpose(order))
     shapes = _shapes(contest, wanted, size, len(folds), math.prod(stored))
+    network = sorting_network(size * has_members) if source.spread is None else None
 
-    def add_tiles(first: int, stop: int, shared: Totals | None) -> Totals:
+    def add_tiles(shared: Totals | None, first: int, stop: int) -> Totals:
         totals = shared or Totals(*map(np.zeros, shapes))
         totals = totals._replace(by_spread=np.zeros(totals.by_spread.shape))
         scratch = _scratch(source, tiling, len(tables.lost_degrees), has_members)
-        arguments = (reader, reader.spread, cases, tables, levels, cells, totals, scratch)
+        arguments = (reader, cases, tables, levels, cells, totals, scratch, network)
         score_tiles(tiling.grid, first, stop, *arguments)
         return totals
 
     shared, pieces = None, tiling.split(source.threads)
     if source.threads > 1 and tiling.cell_tiles >= 4 * source.threads:  # each takes its own cells
         shared, pieces = Totals(*map(np.zeros, shapes)), source.split(tiling, whole_cells=True)
-    totals, *others = source.run(lambda *piece: add_tiles(*piece, shared), pieces)
+    totals, *others = source.run(partial(add_tiles, shared), pieces)
     for other in others:
         for total, addition in zip(totals, other, strict=True):
             if total is not addition:
@@ -116,8 +117,11 @@ def _stack(tiling: Tiling, contest: Contest, has_members: bool) -> Tables:
     )
 
 
-def _rank_edges(size: int) -> np.ndarray:
-    return np.arange(size + 2) / (size + 1)  # rounded exactly as the kernel's own quotients are
+def _levels(wanted: Wanted, size: int) -> Levels:
+    probabilities = wanted.quantiles, (1 + wanted.intervals) / 2, wanted.pit_edges
+    quantiles, upper_ends, pit_edges = (np.stack([p, ndtri(p)]) for p in probabilities)
+    rank_edges = np.arange(size + 2) / (size + 1)  # rounded as the kernel's own quotients are
+    return Levels(quantiles, upper_ends, pit_edges, rank_edges)
 
 
 def _shapes(
@@ -128,7 +132,7 @@ def _shapes(
     rows = {
         "moments": len(MOMENT_SUMS),
         "pinball": len(wanted.quantiles),
-        "width": len(wanted.intervals) * is_bounded,  # else it follows from the mean stddev
+        "width": len(wanted.intervals) if is_bounded else 0,  # else it follows from the stddev
         "pit": len(wanted.pit_edges) - 1,
         "ranks": size + 1,
     }
@@ -151,7 +155,6 @@ def _scratch(source: Source, tiling: Tiling, parts: int, has_members: bool) -> S
         *tiling.scratch(parts * PART_SIZE),
         np.zeros((parts, 3), np.int64),
         members[skip:],
-        sorting_network(size),
     )
 
 

@@ -76,7 +76,7 @@ def add_by_spread(
         work[VALUE + i] = _expected_error(work, i, of_members)
     for i in range(lanes):
         expected, weight, error = work[VALUE + i], work[WEIGHT + i], _error(work, i, rule)
-        leading_bits = np.float64(expected).view(np.int64) >> 48
+        leading_bits = int(np.float64(expected).view(np.int64)) >> 48
         index = at(min(max(leading_bits - _FIRST_SPREAD_BIN, 0), SPREAD_BINS - 1))
         bins[index, 0] += weight
         bins[index, 1] += weight * expected

@@ -21,8 +21,8 @@ from xvarscale.kernels.predict import (
     SCALE,
     Calibration,
     Rule,
-    _find_stretch,
     calibrate,
+    find_stretch,
     start_calibrating,
 )
 from xvarscale.kernels.scores import gaussian, members
@@ -102,7 +102,6 @@ class Scratch(NamedTuple):
     position: np.ndarray
     loaded: np.ndarray  # for each calibration, whose parameters its part holds; 0 at first
     batch: np.ndarray
-    network: members.Network
 
 
 @driver
@@ -111,15 +110,15 @@ def score_tiles(
     first: int,
     stop: int,
     reader: Reader,
-    spread: Operand | None,
     cases: Cases,
     tables: Tables,
     levels: Levels,
     cells: Layout,
     totals: Totals,
     scratch: Scratch,
+    network: members.Network | None,
 ) -> None:
-    """Add some tiles to ``totals``. ``spread`` is ``reader.spread``, as in `read_moments`."""
+    """Add some tiles to ``totals``. Without a ``network``, no code for members is compiled."""
     work, position, loaded = scratch.work, scratch.position, scratch.loaded
     forecasts = len(totals.crps)
     for part in range(len(loaded)):
@@ -127,7 +126,7 @@ def score_tiles(
     for tile in range(first, stop):
         lanes = enter_tile(grid, tile, position)
         place = Place(cells, tile_start(cells, position), lanes)
-        read_moments(reader, spread, position, lanes, work)
+        read_moments(reader, reader.spread, position, lanes, work)
         load(cases.observed, position, lanes, work, OBSERVED)
         if len(cases.weight.data):
             load(cases.weight, position, lanes, work, VALUE)
@@ -140,8 +139,8 @@ def score_tiles(
         _add_gaussians(
             totals, place, work, tables, levels, reader.ensemble_size, lanes_differ(cases.fold[1])
         )
-        if spread is None and len(loaded) > forecasts:
-            _add_members(totals, place, reader, tables, levels.rank_edges, scratch)
+        if network is not None and len(loaded) > forecasts:
+            _add_members(totals, place, reader, tables, levels.rank_edges, scratch, network)
 
 
 @step
@@ -249,13 +248,14 @@ def _add_members(
     tables: Tables,
     rank_edges: np.ndarray,
     scratch: Scratch,
+    network: members.Network,
 ) -> None:
     forecasts, lanes = len(totals.crps), place.lanes
-    work, (steps, order) = scratch.work[forecasts * PART_SIZE :], scratch.network
+    work, (steps, order) = scratch.work[forecasts * PART_SIZE :], network
     for row in (LOCATION, MEAN, SCALE):  # the raw members stay exactly where they are
         fill(work, row, lanes, 1.0 if row == SCALE else 0.0)
     for index in range(1, forecasts):
-        _find_stretch(work[index * PART_SIZE :], lanes, reader.epsilon, True)
+        find_stretch(work[index * PART_SIZE :], lanes, reader.epsilon, True)
     for first in range(0, lanes, members.BATCH):
         count = min(members.BATCH, lanes - first)
         members.load_batch(reader, scratch.position, first, count, scratch.batch)
