@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -59,15 +60,15 @@ def verify(
     _check_outputs(output, reading.training_files(forecast, pairing) + reading.named_files(path))
     model = None if path is None else xvarscale.load(path)
     data, arguments = reading.open_training(forecast, pairing, opening)
+    score = partial(data.varscale.verify, model=model, **arguments, **scoring)
+    results = [score(feature=[], sample=None)]
+    if pairing.get("feature", output["paths"] or output["figure"]):
+        results.append(score())
 
-    def score(**instead: Any) -> xr.Dataset:
-        return data.varscale.verify(model=model, **(arguments | scoring | instead))
+    def draw(results: Sequence[xr.Dataset]) -> Any:
+        return xvarscale.plot.summary(results[-1], model)
 
-    def draw(scores: xr.Dataset) -> Any:
-        return xvarscale.plot.summary(scores, model)
-
-    pooled: Options = {"feature": [], "sample": None}
-    _report(score, pooled, pairing.get("feature"), draw, output, running)
+    _report(results, bool(pairing.get("feature")), draw, output, running)
 
 
 @click.command(cls=parsing.Verb)
@@ -105,14 +106,15 @@ def cross_validate(
 
     _check_outputs(output, reading.training_files(forecast, pairing))
     data, arguments = reading.open_training(forecast, pairing, opening)
+    score = partial(data.varscale.cross_validate, **arguments, **fitting, **scoring)
+    results = [score(by=[])]
+    if scoring.get("by", output["paths"]):
+        results.append(score())
 
-    def score(**instead: Any) -> xr.Dataset:
-        return data.varscale.cross_validate(**{**arguments, **fitting, **scoring, **instead})
+    def draw(results: Sequence[xr.Dataset]) -> Any:
+        return xvarscale.plot.gains(results[0]).figure
 
-    def draw(scores: xr.Dataset) -> Any:
-        return xvarscale.plot.gains(scores).figure
-
-    _report(score, {"by": []}, scoring.get("by"), draw, output, running)
+    _report(results, bool(scoring.get("by")), draw, output, running)
 
 
 def _check_outputs(output: Options, inputs: list[Path]) -> None:
@@ -123,34 +125,36 @@ def _check_outputs(output: Options, inputs: list[Path]) -> None:
     outputs.check_outputs(output["paths"] + output["figure"], inputs, output["overwrite"])
     if output["figure"]:
         outputs.require("matplotlib", "plot", "--figure")
-        import matplotlib
-
-        matplotlib.use("agg")  # needs no display
 
 
 def _report(
-    score: Callable[..., xr.Dataset],
-    pooling: Options,
-    kept: list[str] | None,
-    draw: Callable[[xr.Dataset], Any],
+    results: Sequence[xr.Dataset],
+    show_cells: bool,
+    draw: Callable[[Sequence[xr.Dataset]], Any],
     output: Options,
     running: Options,
 ) -> None:
-    """Print the pooled scores and any that were asked for by dim, and write the files."""
+    """Print and write ``results``: the pooled scores, then those by cell if anything needs them."""
     from xvarscale.cli import outputs, tables
     from xvarscale.cli.running import runner
     from xvarscale.cli.streaming import write_netcdf
 
     files, figures = output["paths"], output["figure"]
-    wanted = [score(**pooling)]
-    if kept or (kept is None and (files or figures)):
-        wanted.append(score())
     with runner(**running) as dask:
-        results = dask.compute("scoring", *wanted)  # in one pass over the files
-        tables.show_scores(results[0])
-        if kept:
-            tables.show_scores(results[-1])
+        results = dask.compute("scoring", *results)
+        for scores in results if show_cells else results[:1]:
+            tables.show_scores(scores)
         with outputs.drafts(files + figures, output["overwrite"]) as drafts:
             write_netcdf(dict.fromkeys(drafts[: len(files)], results[-1]), dask)
-            for draft in drafts[len(files) :]:
-                draw(results[-1]).savefig(draft, dpi=150, bbox_inches="tight")
+            if figures:
+                _save_figure(partial(draw, results), drafts[len(files) :])
+
+
+def _save_figure(draw: Callable[[], Any], paths: Sequence[Path]) -> None:
+    import matplotlib.pyplot as plt
+
+    plt.switch_backend("agg")  # which needs no display
+    figure = draw()
+    for path in paths:
+        figure.savefig(path, dpi=150)
+    plt.close(figure)
