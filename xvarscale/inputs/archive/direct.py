@@ -164,7 +164,7 @@ def _place_in_map(view: np.ndarray) -> Strided:
 def _read_into(buffer: np.ndarray, file: BufferedReader, offset: int) -> None:
     file.seek(offset)
     if file.readinto(buffer.data) < buffer.nbytes:
-        raise EOFError("it is cut short")
+        raise OSError("it is cut short")
 
 
 def _crossed_chunks(span: slice, length: int) -> list[tuple[int, slice, slice]]:

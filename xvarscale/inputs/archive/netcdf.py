@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from isal.isal_zlib import error as InflateError
+from isal.igzip_lib import IsalError
 from xarray.backends import BackendArray, NetCDF4DataStore, StoreBackendEntrypoint
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 from xarray.core import indexing
@@ -151,7 +151,7 @@ class NetcdfArray(BackendArray):
                     file.set_auto_maskandscale(False)
                     stored = np.asarray(file[self.name][box or ...])
                 self.packing.unpack(stored, out)
-        except (EOFError, InflateError, RuntimeError) as error:  # the last is the library's
+        except (OSError, RuntimeError, IsalError) as error:  # type: ignore[misc]  # isal's stub errs
             raise ValueError(f"cannot read {self.name!r} from {path}: {error}") from error
 
 
