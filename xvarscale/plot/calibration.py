@@ -75,8 +75,7 @@ def _histogram(
     for forecast, look in forecasts(scores):
         shares, colour = forecast[name].values, look["color"]
         ax.stairs(shares, edges, baseline=None, color=colour, linewidth=1.8, label=look["label"])
-        if scores.sizes["forecast"] <= 2:  # more fills than that turn to mud
-            ax.stairs(shares, edges, fill=True, color=colour, alpha=0.14)
+    ax.stairs(shares, edges, fill=True, color=colour, alpha=0.14)  # one only: fills mix to mud
     flat = 1 / (len(edges) - 1)
     ax.axhline(flat, **IDEAL)
     ax.set(xlim=edges[[0, -1]], ylim=(0, 1.08 * max(2 * flat, scores[name].fillna(0).max().item())))
@@ -109,6 +108,8 @@ def spread_error(scores: xr.Dataset, *, ax: Axes | None = None) -> Axes:
         scale = "log" if is_wide else "linear"
         ax.set(xscale=scale, yscale=scale, xlim=ends, ylim=ends)
         ax.plot(ends, ends, **IDEAL)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_formatter("{x:g}")
     title = f"Spread against error\n{long_name(scores)}"
     name_axes(ax, title, in_units("spread", scores), in_units("RMSE", scores))
     legend(ax, loc="lower right")

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _MOST_NAMES = 12
 _MOST_MARKERS = 24
 _LONGEST_NAME = 24
+_NAMES: dict[str | None, str] = {"lead": "lead time", "x": "x", "y": "y"}
 _DEGREES = {"latitude": "°N", "longitude": "°E"}
 
 
@@ -87,7 +88,7 @@ def numbers(coord: xr.DataArray) -> tuple[np.ndarray, str]:
         return values, with_units(meant, _DEGREES[meant])
     if units == "m" and meant in ("x", "y") and np.ptp(values) > 10_000:
         values, units = values / 1000, "km"
-    name = "lead time" if meant == "lead" else coord.attrs.get("long_name") or coord.name
+    name = _NAMES.get(meant) or coord.attrs.get("long_name") or coord.name
     return values, with_units(literal(name), units)
 
 

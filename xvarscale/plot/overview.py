@@ -22,19 +22,25 @@ from xvarscale.plot.scores import (
     pooled,
 )
 from xvarscale.plot.skill import score
-from xvarscale.plot.style import literal, pyplot
+from xvarscale.plot.style import literal, name_axes, pyplot
 from xvarscale.plot.theta import theta_line, theta_map
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure, SubFigure
 
 Panel = Callable[..., Any]
-_WIDTH, _ROW, _HEADING = 11, 3.1, 0.75  # inches
+_WIDTH, _ROW, _HEADING = 11, 3.1, 0.7  # inches
 _USUAL_INTERVAL = 0.9
+_OVERALL = {
+    "reliability": reliability,
+    "pit_histogram": pit_histogram,
+    "rank_histogram": rank_histogram,
+    BINNED[0]: spread_error,
+}
 
 
 def summary(scores: xr.Dataset, model: Model | None = None) -> Figure:
-    """One figure: θ, CRPS by lead, reliability, a histogram, and spread against error.
+    """One figure: θ, CRPS by lead, reliability, histograms, and spread against error.
 
     It has the panels that the scores and the model allow, under a line of pooled scores. Several
     variables get a block each.
@@ -47,8 +53,9 @@ def summary(scores: xr.Dataset, model: Model | None = None) -> Figure:
         Adds its θ: as a map if it has places, and against lead time.
     """
     blocks = [_block(part, _theta_for(part, model)) for part in by_variable(scores)]
-    heights = [_HEADING + _ROW * len(rows) for _, _, rows in blocks]
+    heights = [_HEADING + _ROW * _shape(len(panels))[0] for _, _, panels in blocks]
     figure = pyplot().figure(figsize=(_WIDTH, sum(heights)), layout="constrained")
+    figure.get_layout_engine().set(w_pad=0.12, h_pad=0.08)
     parts = figure.subfigures(len(blocks), squeeze=False, height_ratios=heights)
     for part, block in zip(parts.flat, blocks, strict=True):
         _draw(part, *block)
@@ -61,27 +68,22 @@ def _theta_for(scores: xr.Dataset, model: Model | None) -> xr.DataArray | None:
     return (model if len(fits_of(model)) == 1 else model[forecast_name(scores)]).theta.compute()
 
 
-def _block(scores: xr.Dataset, theta: xr.DataArray | None) -> tuple[str, str, list[list[Panel]]]:
-    """A variable's title, its line of scores, and its rows of panels."""
+def _block(scores: xr.Dataset, theta: xr.DataArray | None) -> tuple[str, str, list[Panel]]:
+    """A variable's title, its line of scores, and its panels."""
     dim = line_dim(scores["count"])
     scores = pooled(scores, (*MEANS, *BINNED), dim)  # so that lazy scores are computed once
-    by_cell: list[Panel] = []
+    panels: list[Panel] = []
     if theta is not None and map_coords(theta):
-        by_cell.append(partial(theta_map, theta))
+        panels.append(partial(theta_map, theta))
     if theta is not None and line_dim(theta) is not None:
-        by_cell.append(partial(theta_line, theta))
+        panels.append(partial(theta_line, theta))
     if "crps" in scores and dim is not None:
-        by_cell.append(partial(score, scores, dim=str(dim)))
-    has_ranks = "rank_histogram" in scores
-    overall = {
-        "reliability": reliability,
-        "rank_histogram" if has_ranks else "pit_histogram": (
-            rank_histogram if has_ranks else pit_histogram
-        ),
-        BINNED[0]: spread_error,
-    }
-    rows = [by_cell, [partial(draw, scores) for name, draw in overall.items() if name in scores]]
-    return long_name(scores), _headline(scores, theta), [row for row in rows if row]
+        panels.append(partial(score, scores, dim=str(dim)))
+    names = [name for name in _OVERALL if name in scores]
+    if {"pit_histogram", "rank_histogram"} <= {*names} and len(panels + names) in (5, 7):
+        names.remove("pit_histogram")  # it would leave a gap in the grid
+    panels += [partial(_OVERALL[name], scores) for name in names]
+    return long_name(scores), _headline(scores, theta), panels
 
 
 def _headline(scores: xr.Dataset, theta: xr.DataArray | None) -> str:
@@ -103,13 +105,17 @@ def _headline(scores: xr.Dataset, theta: xr.DataArray | None) -> str:
     return "   ·   ".join(facts)
 
 
-def _draw(figure: SubFigure, title: str, headline: str, rows: list[list[Panel]]) -> None:
-    heights = [_HEADING] + [_ROW] * len(rows)
-    heading, *parts = figure.subfigures(len(heights), squeeze=False, height_ratios=heights).flat
-    heading.text(0.008, 0.88, title, va="top", size="x-large", weight="bold")
-    heading.text(0.008, 0.44, headline, va="top")
-    for part, row in zip(parts, rows, strict=True):
-        for ax, panel in zip(part.subplots(1, len(row), squeeze=False).flat, row, strict=True):
-            panel(ax=ax)
-            first_line = ax.get_title("left").partition("\n")[0]  # the heading names the variable
-            ax.set_title(first_line, loc="left", fontsize="medium", fontweight="bold")
+def _shape(panels: int) -> tuple[int, int]:
+    columns = 2 if panels in (1, 2, 4) else 3
+    return -(-panels // columns), columns
+
+
+def _draw(figure: SubFigure, title: str, headline: str, panels: list[Panel]) -> None:
+    rows, columns = _shape(len(panels))
+    heading, body = figure.subfigures(2, height_ratios=[_HEADING, _ROW * rows or 0.01])
+    heading.text(0.012, 0.82, title, va="top", size="x-large", weight="bold")
+    heading.text(0.012, 0.34, headline, va="top")
+    for place, panel in enumerate(panels, 1):
+        ax = panel(ax=body.add_subplot(rows, columns, place))
+        first_line = ax.get_title("left").partition("\n")[0]  # the heading names the variable
+        name_axes(ax, first_line, ax.get_xlabel(), ax.get_ylabel())

@@ -10,7 +10,7 @@ import xarray as xr
 from xvarscale.kernels.sums import Partial
 from xvarscale.plot.coordinates import Abscissa, chosen_dim
 from xvarscale.plot.scores import by_variable, forecasts, in_units, long_name, one_variable, pooled
-from xvarscale.plot.style import GREY, IDEAL, axes, legend, literal, look, name_axes
+from xvarscale.plot.style import IDEAL, axes, legend, literal, look, name_axes
 from xvarscale.verification.jackknife import crps_gains
 from xvarscale.verification.request import NETCAL_SCORES, SCORES
 
@@ -88,7 +88,7 @@ def gains(scores: xr.Dataset, *, ax: Axes | None = None) -> Axes:
         text = {"xytext": (0, 7), "textcoords": "offset points", "ha": "center", "size": "small"}
         ax.annotate(f"{gain:+.1%}".replace("-", "−"), (gain, row), **text)
         labels.append(f"{long_name(part)}: " * (len(variables) > 1) + its_look["label"])
-    ax.axvline(0, color=GREY, linewidth=1)
+    ax.axvline(0, **IDEAL)
     ax.set_yticks(range(len(rows)), labels)
     ax.set_ylim(len(rows) - 0.5, -0.7)
     ax.margins(x=0.08)

@@ -73,4 +73,4 @@ def literal(text: object, longest: int = 60) -> str:
 
 def with_units(words: str, units: str | None) -> str:
     """An axis label, from words that are already `literal`."""
-    return f"{words} ({literal(units)})" if units and units != "1" else words
+    return f"{words} ({literal(units)})" if units and units not in ("1", "unitless") else words

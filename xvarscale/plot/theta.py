@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.axis import Axis
 
-_LABEL = "θ (factor on the stddev)"
+_TITLE = "Stddev factor θ"
 _MISSING = "#BBBBBB"
 _ROUND = (1.1, 1.2, 1.5, 2, 3, 4, 5, 10, 20, 50)
 _TINY = 1e-12  # stands for θ = 0, which a logarithmic scale would drop
@@ -52,7 +52,7 @@ def theta_line(
     limit = _limit(np.append(lower, upper), 1.0) ** 1.08
     ax.set(ylim=(1 / limit, limit), yscale="log")
     _set_ticks(ax.yaxis, limit)
-    name_axes(ax, f"θ{name}", x.label, _LABEL)
+    name_axes(ax, _TITLE + name, x.label, "θ")
     return ax
 
 
@@ -88,14 +88,15 @@ def theta_map(
     (theta,) = _quantiles(theta, [0.5], others)
     limit = limit or _limit(theta.values, 0.98)
     ax = axes(ax, (6, 4.2), grid=False)
-    colours = pyplot().get_cmap("PuOr_r").with_extremes(bad=_MISSING)
+    colours = pyplot().get_cmap("PuOr").with_extremes(bad=_MISSING)
     scale = {"cmap": colours, "norm": "log", "vmin": 1 / limit, "vmax": limit}
     drawn, labels = _draw_cells(ax, theta, east, north, scale)
     beyond = bool((theta < 1 / limit).any()) + 2 * bool((theta > limit).any())
     extend = ("neither", "min", "max", "both")[beyond]
-    bar = ax.figure.colorbar(drawn, ax.inset_axes((1.04, 0, 0.04, 1)), extend=extend, label=_LABEL)
+    bar = ax.figure.colorbar(drawn, ax.inset_axes((1.04, 0, 0.04, 1)), extend=extend)
+    bar.set_label("θ" + f", median over {', '.join(pooled)}" * bool(pooled))
     _set_ticks(bar.ax.yaxis, limit)
-    name_axes(ax, "θ" + f", median over {', '.join(pooled)}" * bool(pooled) + name, *labels)
+    name_axes(ax, _TITLE + name, *labels)
     return ax
 
 
@@ -117,7 +118,7 @@ def _theta_of(model: Model | xr.DataArray) -> tuple[xr.DataArray, str]:
 
 
 def _quantiles(theta: xr.DataArray, levels: list[float], dims: list[Any]) -> list[xr.DataArray]:
-    """Quantiles over the trained cells. NumPy's own loop in Python, and warn if there are none."""
+    """Quantiles over the trained cells. `nanquantile` loops in Python, and warns of none."""
     kept = theta.isel(dict.fromkeys(dims, 0), drop=True)
     rows = np.sort(theta.transpose(*kept.dims, ...).values.reshape(kept.size, -1))  # NaN is last
     places = np.outer(np.maximum(np.isfinite(rows).sum(1) - 1, 0), levels)
@@ -140,9 +141,8 @@ def _set_ticks(axis: Axis, limit: float) -> None:
     for factor in (*_ROUND, *10.0 ** np.arange(2, 13)):
         if factor <= limit and np.log(factor / factors[-1]) >= gap:
             factors.append(factor)
-    ticks = {1 / factor: f"1/{factor:g}" for factor in factors[:0:-1]}
-    ticks |= {factor: f"{factor:g}" for factor in factors}
-    axis.set_ticks(list(ticks), list(ticks.values()))
+    ticks = [1 / factor for factor in factors[:0:-1]] + factors
+    axis.set_ticks(ticks, [f"{float(f'{tick:.2g}'):g}" for tick in ticks])
     axis.set_ticks([], minor=True)
 
 
@@ -184,6 +184,7 @@ def _draw_cells(
     else:
         size = float(np.clip(12_000 / values.size, 1, 36))
         rim = {"edgecolors": "#444444", "linewidths": 0.4 * (size > 10), "plotnonfinite": True}
+        ax.set_adjustable("datalim")
         drawn = ax.scatter(x.ravel(), y.ravel(), size, values.ravel(), **rim, **scale)
     return drawn, (x_label, y_label)
 
