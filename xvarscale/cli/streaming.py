@@ -86,7 +86,8 @@ def _new_file(path: Path) -> Iterator[Any]:
 
 def _for_netcdf(dataset: xr.Dataset) -> xr.Dataset:
     dataset = dataset.copy(deep=False)
-    for item in (dataset, *dataset.variables.values()):
+    items: list[Any] = [dataset, *dataset.variables.values()]
+    for item in items:
         item.attrs = {key: _attribute(value) for key, value in item.attrs.items()}
     for variable in dataset.variables.values():
         if variable.chunks and variable.encoding.get("zlib"):

@@ -110,7 +110,7 @@ class Tiling:
         """``array`` for a kernel. Inputs are all read-only, so that they compile only once."""
         if array.flags.forc:  # contiguous: the same, in a tenth of the time
             flat = array.ravel("K")
-            flat.setflags(writeable)
+            flat.setflags(write=writeable)
             return Operand(flat, self.layout(array))
         extent = 1 + sum(
             (n - 1) * abs(s) for n, s in zip(array.shape, element_strides(array), strict=True)

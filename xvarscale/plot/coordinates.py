@@ -67,7 +67,7 @@ class Abscissa(NamedTuple):
         if self.names is not None:
             step = -(-len(self.names) // _MOST_NAMES)
             names = self.names[::step]
-            slant = {"rotation": 40, "ha": "right"} if len("".join(names)) > 30 else {}
+            slant: Any = {"rotation": 40, "ha": "right"} if len("".join(names)) > 30 else {}
             ax.set_xticks(self.positions[::step], names, **slant)
         elif self.positions.dtype.kind == "M":
             from matplotlib.dates import ConciseDateFormatter

@@ -12,6 +12,7 @@ from xvarscale.inputs import pairing
 from xvarscale.inputs.forecasts import find_forecasts
 from xvarscale.inputs.units import units_of
 from xvarscale.model import Model
+from xvarscale.model.attaching import Data
 from xvarscale.model.selecting import variables_in
 from xvarscale.plot.coordinates import Abscissa
 from xvarscale.plot.style import CALIBRATED, RAW, axes, legend, literal, name_axes, with_units
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def fan(
-    data: xr.Dataset | xr.DataArray,
+    data: Data,
     model: Model,
     target: pairing.Target | None = None,
     *,
@@ -53,8 +54,8 @@ def fan(
     (forecast,) = find_forecasts(data, **roles)
     dim = _only_dim(forecast)
     levels = [0.5, *(1 - widths) / 2, *(1 + widths) / 2]
-    calibrated = quantile(data, levels, model[name])
-    calibrated = calibrated if isinstance(calibrated, xr.DataArray) else calibrated[forecast.name]
+    result = quantile(data, levels, model[name])
+    calibrated = result if isinstance(result, xr.DataArray) else result[forecast.name]
     median, *ends = _along(calibrated, "quantile", dim)
     observed = None
     if target is not None:

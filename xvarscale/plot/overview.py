@@ -112,7 +112,8 @@ def _shape(panels: int) -> tuple[int, int]:
 
 def _draw(figure: SubFigure, title: str, headline: str, panels: list[Panel]) -> None:
     rows, columns = _shape(len(panels))
-    heading, body = figure.subfigures(2, height_ratios=[_HEADING, _ROW * rows or 0.01])
+    heights = [_HEADING, _ROW * rows or 0.01]
+    heading, body = figure.subfigures(2, squeeze=False, height_ratios=heights).flat
     heading.text(0.012, 0.82, title, va="top", size="x-large", weight="bold")
     heading.text(0.012, 0.34, headline, va="top")
     for place, panel in enumerate(panels, 1):

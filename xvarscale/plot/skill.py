@@ -83,10 +83,13 @@ def gains(scores: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     ax = axes(ax, (6.4, 1.5 + 0.5 * len(rows)))
     labels = []
     for row, (part, method, gain, lower, upper) in enumerate(rows):
-        its_look = look(method, row) | {"markersize": 7}
+        its_look = look(method, row)
+        its_look["markersize"] = 7
         ax.errorbar(gain, row, xerr=[[gain - lower], [upper - gain]], linewidth=2, **its_look)
-        text = {"xytext": (0, 7), "textcoords": "offset points", "ha": "center", "size": "small"}
-        ax.annotate(f"{gain:+.1%}".replace("-", "−"), (gain, row), **text)
+        text = f"{gain:+.1%}".replace("-", "−")
+        ax.annotate(
+            text, (gain, row), (0, 7), textcoords="offset points", ha="center", size="small"
+        )
         labels.append(f"{long_name(part)}: " * (len(variables) > 1) + its_look["label"])
     ax.axvline(0, **IDEAL)
     ax.set_yticks(range(len(rows)), labels)

@@ -183,9 +183,9 @@ def _draw_cells(
         drawn: Any = ax.pcolormesh(_corners(x), _corners(y), values, rasterized=True, **scale)
     else:
         size = float(np.clip(12_000 / values.size, 1, 36))
-        rim = {"edgecolors": "#444444", "linewidths": 0.4 * (size > 10), "plotnonfinite": True}
+        scale = scale | {"edgecolors": "#444444", "linewidths": 0.4 * (size > 10)}
         ax.set_adjustable("datalim")
-        drawn = ax.scatter(x.ravel(), y.ravel(), size, values.ravel(), **rim, **scale)
+        drawn = ax.scatter(x.ravel(), y.ravel(), size, values.ravel(), plotnonfinite=True, **scale)
     return drawn, (x_label, y_label)
 
 

@@ -105,7 +105,9 @@ def _validate(
     forecasts = {"forecast": len(lineup.labels)}
     for name in ("crps_gain", "crps_gain_lower", "crps_gain_upper"):
         variables[name] = gains.variable(name, forecasts)
-    variables["fold_crps"] = gains.variable("fold_crps", forecasts | {"fold": len(folds.labels)})
+    each_fold = {"fold": len(folds.labels)}
+    variables["fold_crps"] = gains.variable("fold_crps", forecasts | each_fold)
+    variables["fold_weight"] = gains.variable("fold_weight", each_fold)
 
     cells = _cells(pair, kept)
     if groups is not None:

@@ -39,4 +39,5 @@ def crps_gains(confidence: float, by_fold: Partial) -> Scores:
         "crps_gain_lower": gain - doubt,
         "crps_gain_upper": gain + doubt,
         "fold_crps": quotient(crps, weight).swapaxes(0, 1),
+        "fold_weight": by_fold.sums["weight"],
     }

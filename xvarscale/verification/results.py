@@ -21,6 +21,7 @@ _OTHERS = {
     "binned_rmse": Output("root mean squared error in the bin", 1),
     "binned_share": Output("share of the cases in the bin", 0),
     "fold_crps": Output("continuous ranked probability score in the fold", 1),
+    "fold_weight": Output("total weight of the cases scored in the fold", 0),
 }
 _ESTIMATES = {
     "crps_gain": "fraction of the raw CRPS that is removed",
