@@ -94,7 +94,7 @@ def test_blocks_that_cut_across_the_storage(stored):
 @pytest.mark.parametrize(("dtype", "attrs"), [("f4", {}), ("i2", PACKED)])
 def test_starts_that_were_never_written_are_left_out(tmp_path, options, dtype, attrs):
     archive = open_archive(store(tmp_path / "v.nc", dtype, options, attrs, written=slice(3)))
-    observed = xr.zeros_like(archive.v.isel(member=0))
+    observed = archive.v.isel(member=0, drop=True).fillna(0)
     counts = archive.varscale.fit(observed, method="ratio", feature=[]).count
     assert counts == 3 * SIZES["y"] * SIZES["x"]
 

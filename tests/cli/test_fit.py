@@ -197,7 +197,8 @@ def test_attach(command, ds, model):
 def test_info(command, model):
     assert command("info model.nc").splitlines() == repr(model).splitlines()[1:]
     settings = json.loads(command("info model.nc --json"))["t2m"]
-    assert settings["periods"] == [["2019-01-03T00:00:00", "2020-02-20T00:00:00"]]
+    days = ["2019-01-03", "2020-02-20", "2019-01-04", "2020-03-01"]  # of starts, then valid times
+    assert settings["periods"] == [[f"{day}T00:00:00" for day in days]]
 
 
 def test_quiet(command, ds):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import xarray as xr
 
 from xvarscale.forecast import Forecast
@@ -47,7 +48,7 @@ def fan(
     ax
         Where to draw; by default a new figure.
     """
-    widths = Request.of(None, None, intervals, BINS, None).intervals[::-1]
+    widths: np.ndarray = Request.of(None, None, intervals, BINS, None).intervals[::-1]
     (name, roles), *others = variables_in(data, model).items()
     if others:
         raise ValueError(f"The model is for {list(model)}. Choose one: model[{name!r}].")
@@ -56,7 +57,8 @@ def fan(
     levels = [0.5, *(1 - widths) / 2, *(1 + widths) / 2]
     result = quantile(data, levels, model[name])
     calibrated = result if isinstance(result, xr.DataArray) else result[forecast.name]
-    median, *ends = _along(calibrated, "quantile", dim)
+    curves = _along(calibrated, "quantile", dim)
+    median, lower, upper = curves[0], curves[1 : 1 + len(widths)], curves[1 + len(widths) :]
     observed = None
     if target is not None:
         (pair,) = pairing.pair(data, target, feature=[], valid_time=valid_time, **roles)
@@ -65,7 +67,7 @@ def fan(
     x, ax = Abscissa.of(median, dim)._replace(is_continuous=True), axes(ax, (7, 4))
     for index, width in enumerate(widths):
         look = {"color": CALIBRATED, "alpha": 0.15 + 0.2 * index / max(len(widths) - 1, 1)}
-        x.shade(ax, ends[index], ends[len(widths) + index], label=f"{100 * width:g}%", **look)
+        x.shade(ax, lower[index], upper[index], label=f"{100 * width:g}%", **look)
     x.draw(ax, median, color=CALIBRATED, linewidth=2, zorder=3, label="calibrated median")
     _draw_raw(ax, x, forecast, dim)
     if observed is not None:

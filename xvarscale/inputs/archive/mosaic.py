@@ -36,7 +36,8 @@ class Tile:
         self.path, self.positions = path, positions
         self.dims, self.shape, self.dtype = variable.dims, variable.shape, variable.dtype
         self.stored_chunks = variable.encoding.get("preferred_chunks", {})
-        self.source = unread_netcdf(variable) or variable
+        unread = unread_netcdf(variable)
+        self.source = variable if unread is None else unread
 
     def write(self, box: Mapping[Hashable, slice], block: np.ndarray) -> np.ndarray:
         """Fill in this tile's part of a block. Returns the block, or values that replace it."""
