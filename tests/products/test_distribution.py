@@ -52,6 +52,23 @@ def test_a_field_of_thresholds_in_other_units(ds):
     np.testing.assert_allclose(ds.t2m.varscale.exceedance(celsius, model), 0.2)
 
 
+@pytest.mark.parametrize("dims", [(), ("lat",), ("lon", "time", "step")])
+def test_any_layout_and_a_lone_case(ds, dims):
+    model = ds.varscale.fit("obs").compute()
+    part = ds.t2m.isel({dim: 1 for dim in ds.obs.dims if dim not in dims}).transpose(*dims, ...)
+    part = part.copy(data=part.data.T.copy().T)
+    expected = part.varscale.transform(model)
+    median, upper = part.varscale.quantile([0.5, norm.cdf(1)], model)
+    assert median.dims == dims
+    assert_close(upper - median, expected.t2m_stddev)
+    np.testing.assert_allclose(part.varscale.exceedance(median.drop_vars("quantile"), model), 0.5)
+
+
+def test_a_threshold_is_the_same_for_all_members(ds):
+    with pytest.raises(ValueError, match="member dim"):
+        ds.varscale.exceedance(ds.t2m, ds.varscale.fit("obs"))
+
+
 def test_several_variables_get_their_own_thresholds(ds):
     ds = ds.assign(tas=ds.t2m)
     model = ds.varscale.fit("obs")

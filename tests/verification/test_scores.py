@@ -18,8 +18,8 @@ from tests.verification.oracle import (
     raw_gaussian,
 )
 from xvarscale.kernels.compiled import kernel
+from xvarscale.kernels.normal import log_cdf, normal
 from xvarscale.kernels.scores.members import BATCH, sort_batch, sorting_network
-from xvarscale.kernels.scores.normal import log_cdf, normal
 
 DIMS = ("time", "step", "site")
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import numpy as np
 
 from xvarscale.methods.sums import quotient
@@ -15,10 +17,11 @@ CASES_FOR_A_CELL_MEAN = 10
 
 def review(name: str, method: str, arrays: Arrays) -> Arrays:
     """Refuse a fit without a usable case, and report an offset that θ should not absorb."""
-    shape = np.shape(arrays["sum_variance"])
+    cells = arrays["sum_variance"].size
 
+    @cache
     def total(key: str) -> float:
-        return float(np.sum(arrays[key])) * np.prod(shape) / np.size(arrays[key])
+        return float(arrays[key].sum()) * cells / arrays[key].size
 
     if not np.any(arrays["count"]):
         raise ValueError(

@@ -79,11 +79,8 @@ def with_labels(data: xr.Dataset) -> xr.Dataset:
     is_unlabelled = "variable" in data.dims and "variable" not in data.variables
     if is_unlabelled and isinstance(listed, list) and len(listed) == data.sizes["variable"]:
         data = data.assign_coords(variable=listed)
-    labels = {
-        name: variable
-        for name, variable in data.variables.items()
-        if name in data.data_vars and _is_label(name, variable)
-    }
+    variables = data.variables
+    labels = {name: variables[name] for name in data.data_vars if _is_label(name, variables[name])}
     if not labels:
         return data
     data = data.set_coords(labels)

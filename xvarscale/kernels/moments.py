@@ -11,13 +11,15 @@ import numpy as np
 from xvarscale.kernels.compiled import driver, step
 from xvarscale.kernels.threads import run_in_threads
 from xvarscale.kernels.tiles import (
-    VALUES_PER_THREAD,
+    SHORT_TILE,
+    ZERO,
     Grid,
     Operand,
     Tiling,
     at,
     enter_tile,
     fill,
+    is_one_run,
     load,
     readable,
     rows,
@@ -30,8 +32,9 @@ Result = TypeVar("Result")
 
 NEVER_WRITTEN = 9.969209968386869e36  # netCDF's default fill, exact in float32 and float64
 HIDES_NO_GAP = NEVER_WRITTEN**2 / 4  # a sum of squares below this holds no missing value
+VALUES_PER_PIECE = 1_000_000  # below this, handing work to a thread costs more than it saves
 SHORTEST_VECTOR = 8
-MEMBERS_PER_PASS = 8  # enough streams to keep the memory bus busy
+LONG_PASS, SHORT_PASS = 12, 4  # members read side by side: one at a time leaves the bus idle
 
 # `read_moments` leaves its results in the first three work rows.
 MEAN, VARIANCE, SIZE, _SHIFT, FIRST_FREE_ROW = rows(0, 5)
@@ -74,11 +77,11 @@ class Source:
         self.shape = self.values.shape
         if self.spread is None:
             self.shape, self.ensemble_size = self.shape[:-1], self.shape[-1]
-        self.threads = max(1, min(self.threads, self.values.size // VALUES_PER_THREAD))
+        self.threads = max(1, min(self.threads, self.values.size // VALUES_PER_PIECE))
 
-    def tiling(self, kept: tuple[bool, ...]) -> Tiling:
+    def tiling(self, kept: tuple[bool, ...], lanes: int = SHORT_TILE) -> Tiling:
         """Tiles for these cases; ``kept`` marks the axes along which the cell changes."""
-        return tiling_for(self.shape, self.values.strides[: len(self.shape)], kept)
+        return tiling_for(self.shape, self.values.strides[: len(self.shape)], kept, lanes)
 
     def reader(self, tiling: Tiling) -> Reader:
         values = tiling.operand(self.values)
@@ -102,8 +105,6 @@ class Source:
     ) -> list[Result]:
         """Call ``function(first, stop)`` on each range of tiles."""
         try:
-            if len(pieces) == 1:
-                return [function(*pieces[0])]
             return run_in_threads(lambda piece: function(*piece), pieces, self.threads)
         except NegativeSpreadError:
             spread = "variance" if self.spread_is_variance else "stddev"
@@ -125,13 +126,14 @@ class Source:
 
     def split(self, tiling: Tiling, *, whole_cells: bool = False) -> list[tuple[int, int]]:
         """Several pieces a thread, so that a slow core does not hold up the others."""
-        return tiling.split(1 if self.threads == 1 else 8 * self.threads, whole_cells=whole_cells)
+        each = min(8, self.values.size // (VALUES_PER_PIECE * self.threads))
+        return tiling.split(self.threads * each if self.threads > 1 else 1, whole_cells=whole_cells)
 
 
 def moments(source: Source) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The mean, variance and member count of every case. Zero spread gives exactly 0."""
     tiling = source.tiling((False,) * len(source.shape))
-    mean, variance, size = (tiling.empty(dtype) for dtype in (np.float64, np.float64, np.int32))
+    mean, variance, size = (tiling.empty(dtype)[0] for dtype in (float, float, np.int32))
     outputs = [tiling.operand(array, writeable=True) for array in (mean, variance, size)]
     source.map_tiles(_moments, tiling, FIRST_FREE_ROW, *outputs)
     return mean, variance, size
@@ -181,7 +183,7 @@ def read_moments(
     ``spread`` is ``reader.spread``: as an argument, it lets numba compile only the branch taken.
     """
     if spread is not None:
-        _read_given_moments(reader, position, lanes, work)
+        _read_given_moments(reader, spread, position, lanes, work)
         return
     start = tile_start(reader.values.layout, position)
     # Testing each member costs more than reading it, so only a tile with gaps is read that way.
@@ -195,27 +197,40 @@ def read_moments(
 
 
 @step
-def _read_given_moments(reader: Reader, position: np.ndarray, lanes: int, work: np.ndarray) -> None:
-    load(reader.values, position, lanes, work, MEAN)
-    load(reader.spread, position, lanes, work, VARIANCE)
+def _read_given_moments(
+    reader: Reader, spreads: Operand, position: np.ndarray, lanes: int, work: np.ndarray
+) -> None:
+    means = reader.values
     if len(reader.size.data):
         load(reader.size, position, lanes, work, SIZE)
     else:
         fill(work, SIZE, lanes, 0.0)
-    doubts = 0
+    if is_one_run(means.layout) and is_one_run(spreads.layout):  # then read both side by side
+        starts = tile_start(means.layout, position), tile_start(spreads.layout, position)
+        doubts = ZERO
+        for i in range(lanes):
+            mean = work[MEAN + i] = np.float64(means.data[at(starts[0] + i)])
+            spread = np.float64(spreads.data[at(starts[1] + i)])
+            work[VARIANCE + i] = _as_variance(spread, reader)
+            doubts += (spread < 0) | (not mean * mean + spread * spread < HIDES_NO_GAP)
+        if not doubts:
+            return
+    load(means, position, lanes, work, MEAN)
+    load(spreads, position, lanes, work, VARIANCE)
+    negatives = 0
     for i in range(lanes):
         mean, spread = work[MEAN + i], work[VARIANCE + i]
-        doubts += (spread < 0) | (not mean * mean + spread * spread < HIDES_NO_GAP)
-        work[_SHIFT + i] = spread
-        work[VARIANCE + i] = spread if reader.spread_is_variance else spread * spread
-    negative = False
-    for i in range(lanes if doubts else 0):
-        mean, spread = work[MEAN + i], work[_SHIFT + i]
-        negative |= spread < 0
+        negatives += spread < 0
+        is_usable = is_present(mean) & is_present(spread)
         work[MEAN + i] = mean if is_present(mean) else np.nan
-        work[VARIANCE + i] = work[VARIANCE + i] if is_present(mean) & is_present(spread) else np.nan
-    if negative:
+        work[VARIANCE + i] = _as_variance(spread, reader) if is_usable else np.nan
+    if negatives:
         raise NegativeSpreadError
+
+
+@step(forceinline=True)
+def _as_variance(spread: float, reader: Reader) -> float:
+    return spread if reader.spread_is_variance else spread * spread
 
 
 # Members are summed in float64 as distances from the case's first. That shift keeps the precision
@@ -274,7 +289,6 @@ def _sum_across_cases(
         first, run = start + layout.lane_offsets[lane], min(layout.run, lanes - lane)
         row, spacing = work[lane:], reader.spacing
         for i in range(run):
-            row[_SHIFT + i] = data[at(first + apart(i, spacing))]
             row[MEAN + i] = row[VARIANCE + i] = 0.0
             row[SIZE + i] = 0.0 if skip_gaps else members
         if skip_gaps:
@@ -287,23 +301,29 @@ def _sum_across_cases(
                     row[VARIANCE + i] += distance * distance
                     row[SIZE + i] += 1.0 if is_present(value) else 0.0
             continue
-        member = 1
-        while members - member > MEMBERS_PER_PASS // 2:
-            for i in range(run):
-                shift, total, squares = row[_SHIFT + i], row[MEAN + i], row[VARIANCE + i]
-                for k in range(MEMBERS_PER_PASS):
-                    # A short pass is padded with the first member, whose distance is 0.
-                    offset = (member + k) * stride if member + k < members else 0
-                    distance = data[at(first + offset + apart(i, spacing))] - shift
-                    total += distance
-                    squares += distance * distance
-                row[MEAN + i], row[VARIANCE + i] = total, squares
-            member += MEMBERS_PER_PASS
-        for single in range(member, members):
-            for i in range(run):
-                distance = data[at(first + single * stride + apart(i, spacing))] - row[_SHIFT + i]
-                row[MEAN + i] += distance
-                row[VARIANCE + i] += distance * distance
+        member = ZERO + 1
+        while members - member > SHORT_PASS:
+            _add_members(reader, first, run, member, LONG_PASS, row)
+            member += LONG_PASS
+        if member < members:
+            _add_members(reader, first, run, member, SHORT_PASS, row)
+
+
+@step(forceinline=True, fastmath={"contract"})
+def _add_members(
+    reader: Reader, first: int, run: int, member: int, count: int, row: np.ndarray
+) -> None:
+    """Add ``count`` members in one pass. Beyond the last, the first stands in: it adds 0."""
+    data, members, stride = reader.values.data, reader.ensemble_size, reader.member_stride
+    for i in range(run):
+        case = first + apart(i, reader.spacing)
+        shift, total, squares = np.float64(data[at(case)]), row[MEAN + i], row[VARIANCE + i]
+        for k in range(count):
+            offset = (member + k) * stride if member + k < members else 0
+            distance = data[at(case + offset)] - shift
+            total += distance
+            squares += distance * distance
+        row[_SHIFT + i], row[MEAN + i], row[VARIANCE + i] = shift, total, squares
 
 
 @step

@@ -9,6 +9,7 @@ import numpy as np
 from xvarscale.kernels.compiled import driver, step
 from xvarscale.kernels.moments import (
     FIRST_FREE_ROW,
+    LONG_PASS,
     MEAN,
     SIZE,
     VARIANCE,
@@ -30,6 +31,7 @@ from xvarscale.kernels.tiles import (
     enter_tile,
     fill,
     lanes_differ,
+    load,
     rows,
     store,
     tile_start,
@@ -62,16 +64,16 @@ class Calibration(NamedTuple):
 
 
 def prepare(
-    source: Source, table: np.ndarray, group: np.ndarray | None, rule: Rule
+    source: Source, table: np.ndarray, group: np.ndarray | None, rule: Rule, *, by_cell: bool = True
 ) -> tuple[Tiling, Calibration]:
-    """Tile the cases by cell.
+    """Tile the cases: by cell, so that parameters are loaded once, or else in memory order.
 
     ``table`` has an axis of `TABLE_ROWS`, one of groups, then one per case axis, which broadcast.
     ``group`` holds each case's position along the second.
     """
     table = np.ascontiguousarray(table, np.float64)
     table = table if table.flags.carray else table.copy()  # read-only would compile again
-    tiling = source.tiling(tuple(length > 1 for length in table.shape[2:]))
+    tiling = source.tiling(tuple(by_cell and length > 1 for length in table.shape[2:]))
     flat = table.reshape(*table.shape[:2], -1)
     return tiling, Calibration(flat, tiling.layout(table[0, 0]), tiling.optional(group), rule)
 
@@ -87,7 +89,7 @@ def predict(
 ) -> list[np.ndarray]:
     """The calibrated mean, held within the rule's bounds, and stddev; or the stddev alone."""
     tiling, calibration = prepare(source, table, group, rule)
-    results = [tiling.empty(dtype) for _ in range(1 + with_mean)]
+    results = [tiling.empty(dtype)[0] for _ in range(1 + with_mean)]
     outputs = [tiling.operand(result, writeable=True) for result in results]
     arguments = (calibration, with_mean, outputs[0], outputs[-1])
     source.map_tiles(_predict, tiling, END_OF_CALIBRATION, *arguments)
@@ -98,7 +100,9 @@ def stretch(
     source: Source, table: np.ndarray, group: np.ndarray | None, rule: Rule, dtype: np.dtype
 ) -> np.ndarray:
     """The members, moved to the calibrated mean and stretched about it."""
-    tiling, calibration = prepare(source, table, group, rule)
+    # In memory order, each new page of a large output is filled while it is still in the cache.
+    by_cell = source.ensemble_size <= LONG_PASS
+    tiling, calibration = prepare(source, table, group, rule, by_cell=by_cell)
     members = np.empty_like(source.values, dtype, subok=False)
     output = tiling.operand(members, writeable=True)
     stride = members.strides[-1] // members.itemsize
@@ -177,10 +181,13 @@ def calibrate(
     wanted = cell, int(groups[group_start] if len(groups) else 0), lanes
     stale = wanted != loaded or lanes_differ(group_layout)
     for index in range(len(table) if stale else 0):
+        row = _THETA + index * ROW
+        if not lanes_differ(group_layout):
+            load(Operand(table[index, wanted[1]], cells), position, lanes, work, row)
+            continue
         for i in range(lanes):
-            group = groups[at(group_start + group_layout.lane_offsets[i])] if len(groups) else 0
-            value = table[index, at(group), at(cell + cells.lane_offsets[i])]
-            work[at(_THETA + index * ROW + i)] = value
+            group = groups[at(group_start + group_layout.lane_offsets[i])]
+            work[at(row + i)] = table[index, at(group), at(cell + cells.lane_offsets[i])]
     for i in range(lanes):
         stale |= work[SIZE + i] != work[_CONVERTED_SIZE + i]
     for i in range(lanes if stale else 0):
@@ -224,9 +231,8 @@ def find_stretch(work: np.ndarray, lanes: int, epsilon: float, finite_ensemble: 
 
 
 @step
-def _stretched(value: float, work: np.ndarray, lane: int, rule: Rule) -> float:
-    moved = work[at(LOCATION + lane)] + work[at(SCALE + lane)] * (value - work[at(MEAN + lane)])
-    return clip(moved, rule) if is_present(value) else np.nan
+def _stretched(value: float, mean: float, location: float, factor: float, rule: Rule) -> float:
+    return clip(location + factor * (value - mean), rule) if is_present(value) else np.nan
 
 
 @step
@@ -245,15 +251,17 @@ def _write_members(
     by_case = reader.case_by_case or members_layout.spacing != 1
     run = 1 if by_case else min(layout.run, members_layout.run)
     for lane in range(0, lanes, run):
-        source = start + layout.lane_offsets[lane]
+        row, source = work[lane:], start + layout.lane_offsets[lane]
         target = output_start + members_layout.lane_offsets[lane]
         if by_case and reader.member_stride == output_stride == 1:
+            move = row[MEAN], row[LOCATION], row[SCALE]
             for i in range(reader.ensemble_size):
-                members[at(target + i)] = _stretched(data[at(source + i)], work, lane, rule)
+                members[at(target + i)] = _stretched(data[at(source + i)], *move, rule)
             continue
         for _ in range(reader.ensemble_size):
             for i in range(min(run, lanes - lane)):
                 value = data[at(source + apart(i, reader.spacing))]
-                members[at(target + i)] = _stretched(value, work, lane + i, rule)
+                move = row[MEAN + i], row[LOCATION + i], row[SCALE + i]
+                members[at(target + i)] = _stretched(value, *move, rule)
             source += reader.member_stride
             target += output_stride

@@ -24,6 +24,7 @@ from xvarscale.kernels.moments import (
 )
 from xvarscale.kernels.tiles import (
     ROW,
+    TILE,
     ZERO,
     Grid,
     Layout,
@@ -69,7 +70,7 @@ def accumulate(
 
     ``observed``, ``weight`` and ``group`` (numbers from 0) broadcast against the cases.
     """
-    tiling = source.tiling(kept)
+    tiling = source.tiling(kept, TILE)
     groups, group, cases = count_cases(source.shape, kept, group)
     cell_shape = [source.shape[axis] if kept[axis] else 1 for axis in tiling.memory_order]
     inputs = (
@@ -192,7 +193,7 @@ def _accumulate(
         if weighted:
             load(weight, position, lanes, work, _WEIGHT)
         divisor = VARIANCE
-        if not _is_regular(work, lanes, reader.ensemble_size, reader.epsilon):
+        if not _is_regular(work, lanes, reader.ensemble_size, reader.epsilon, weighted):
             _leave_out(work, lanes, reader.ensemble_size, reader.epsilon, weighted)
             divisor = _NLL_VARIANCE
             for index in range(_FIRST_IF_IRREGULAR, _COUNT):
@@ -201,7 +202,9 @@ def _accumulate(
 
 
 @step
-def _is_regular(work: np.ndarray, lanes: int, ensemble_size: int, epsilon: float) -> bool:
+def _is_regular(
+    work: np.ndarray, lanes: int, ensemble_size: int, epsilon: float, weighted: bool
+) -> bool:
     """Whether every case of a tile is sure to count for all methods, with all its members."""
     doubts = 0
     for i in range(lanes):
@@ -210,8 +213,9 @@ def _is_regular(work: np.ndarray, lanes: int, ensemble_size: int, epsilon: float
             (not observed * observed + variance < HIDES_NO_GAP)
             | has_zero_spread(work[MEAN + i], variance, epsilon)
             | (work[SIZE + i] != ensemble_size)
-            | (not work[_WEIGHT + i] > 0)
         )
+    for i in range(lanes if weighted else 0):
+        doubts += not work[_WEIGHT + i] > 0
     return doubts == 0
 
 
@@ -248,7 +252,8 @@ def _leave_out(
 def _add_cases(work: np.ndarray, lanes: int, divisor: int, weighted: bool) -> None:
     """Add a tile to the main sums. The row ``divisor`` holds the variances that ``nll`` uses."""
     for i in range(lanes):
-        weight, error = work[_WEIGHT + i], work[_OBSERVED + i] - work[MEAN + i]
+        weight = work[_WEIGHT + i] if weighted else 1.0
+        error = work[_OBSERVED + i] - work[MEAN + i]
         squared_z = weight * error * error / work[at(divisor + i)]
         work[_SQUARED_Z + i] += squared_z
         work[_ERROR + i] += weight * error

@@ -20,13 +20,24 @@ def cores() -> int:
 def run_in_threads(
     function: Callable[[Item], Result], items: Iterable[Item], threads: int
 ) -> list[Result]:
-    """Map ``function`` over ``items``, in order."""
+    """Map ``function`` over ``items``, in order. The calling thread is one of the ``threads``."""
     items = list(items)
-    if threads == 1 or len(items) < 2:
+    helpers = min(threads, len(items)) - 1
+    if helpers < 1:
         return [function(item) for item in items]
+    waiting, results = enumerate(items), {}
+
+    def work() -> None:
+        try:
+            for index, item in waiting:
+                results[index] = function(item)
+        finally:
+            list(waiting)  # so that an error or Ctrl-C waits only for the items under way
+
     # A pool per call survives a fork, and concurrent fits do not queue behind each other.
-    pool = ThreadPoolExecutor(threads)
-    try:
-        return list(pool.map(function, items))
-    finally:
-        pool.shutdown(cancel_futures=True)  # Ctrl-C waits only for the items under way
+    with ThreadPoolExecutor(helpers) as pool:
+        started = [pool.submit(work) for _ in range(helpers)]
+        work()
+    for helper in started:
+        helper.result()
+    return [results[index] for index in range(len(items))]

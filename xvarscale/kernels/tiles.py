@@ -17,9 +17,9 @@ from numpy.lib.stride_tricks import as_strided
 
 from xvarscale.kernels.compiled import step
 
-TILE = 2048
+TILE = 4096
+SHORT_TILE = TILE // 2  # for kernels that keep many rows, or the members, in the cache
 ROW = TILE + 8  # the padding keeps rows from competing for the same cache sets
-VALUES_PER_THREAD = 500_000  # below this, starting a thread costs more than it saves
 
 # Constants that kernels pass on are NumPy integers: numba compiles anew for each Python one.
 ZERO: Any = np.int64(0)
@@ -59,17 +59,19 @@ class Grid(NamedTuple):
 class Tiling:
     """Tiles for cases of one shape, ordered so that all tiles of the same cells are adjacent."""
 
-    def __init__(self, shape: tuple[int, ...], strides: tuple[int, ...], kept: tuple[bool, ...]):
+    def __init__(
+        self, shape: tuple[int, ...], strides: tuple[int, ...], kept: tuple[bool, ...], most: int
+    ):
         self.shape = shape
         self.memory_order = sorted(range(len(shape)), key=lambda a: -(abs(strides[a]) or math.inf))
         outer = [axis for axis in self.memory_order if shape[axis] > 1] or [0]
         whole: list[int] = []
         lanes = 1
-        while len(outer) > 1 and lanes * shape[outer[-1]] <= TILE:
+        while len(outer) > 1 and lanes * shape[outer[-1]] <= most:
             whole.insert(0, outer.pop())
             lanes *= shape[whole[0]]
         self._cut = cut = outer[-1]
-        blocks = math.ceil(shape[cut] / (TILE // lanes))
+        blocks = math.ceil(shape[cut] / (most // lanes))
         self._block = block = math.ceil(shape[cut] / blocks)
         self._lane_axes = {cut: block} | {axis: shape[axis] for axis in whole}
         self._outer = sorted(outer, key=lambda axis: not kept[axis])
@@ -125,9 +127,10 @@ class Tiling:
             return self._absent
         return self.operand(readable(array.astype(np.float64, copy=False)))
 
-    def empty(self, dtype: np.dtype | type) -> np.ndarray:
-        """A value per case, laid out in memory as the forecast is."""
-        return np.empty(self._memory_shape, dtype).transpose(self.case_order)
+    def empty(self, dtype: np.dtype | type, count: int = 1) -> np.ndarray:
+        """``count`` arrays of a value per case, each laid out in memory as the forecast is."""
+        arrays = np.empty((count, *self._memory_shape), dtype)
+        return arrays.transpose(0, *[1 + axis for axis in self.case_order])
 
     def scratch(self, size: int) -> tuple[np.ndarray, np.ndarray]:
         """The ``work`` buffer and the tile ``position`` for one call of a kernel."""
@@ -192,6 +195,12 @@ def tile_start(layout: Layout, position: np.ndarray) -> int:
 def lanes_differ(layout: Layout) -> bool:
     """Whether an operand can vary within a tile."""
     return layout.spacing != 0 or layout.run < len(layout.lane_offsets)
+
+
+@step
+def is_one_run(layout: Layout) -> bool:
+    """Whether a tile's lanes are adjacent in an operand's memory."""
+    return layout.spacing == 1 and layout.run == len(layout.lane_offsets)
 
 
 # An unsigned index spares numba's test for a negative one, which would stop vectorisation.

@@ -22,6 +22,7 @@ from xvarscale.model import Fitted, Model
 from xvarscale.model.model import fits_of
 from xvarscale.model.selecting import variables_in
 from xvarscale.products.tables import TablePlan, build_table
+from xvarscale.reduce.blocks import Operands
 from xvarscale.reduce.cases import map_cases
 from xvarscale.reduce.deferred import after, is_lazy, later, pick
 
@@ -42,21 +43,17 @@ class Application:
     group: xr.Variable | None
     untrained: xr.Variable | None  # over the groups and cells; None without a fallback
 
-    @property
-    def operands(self) -> dict[str, xr.Variable | None]:
-        """What each block needs, beside the forecast."""
-        return {"table": self.table, "bounds": self.bounds, "group": self.group}
-
-    def limits(self) -> tuple[xr.Variable, xr.Variable]:
-        """The lower and upper bound, infinite where there is none."""
-        return self.bounds[0], self.bounds[1]
-
     def run(
-        self, kernel: Callable[..., Any], dtypes: list[Any], **options: Any
+        self,
+        kernel: Callable[..., Any],
+        dtypes: list[Any],
+        more: Operands | None = None,
+        **options: Any,
     ) -> list[xr.Variable]:
-        """Map ``kernel(source, table, group, rule)`` over the cases."""
+        """Map ``kernel(source, table, group, rule, **more)`` over the cases."""
         function = partial(_run_block, kernel, self.rule)
-        return map_cases(function, self.forecast, self.operands, dtypes, **options)
+        operands = {"table": self.table, "bounds": self.bounds, "group": self.group, **(more or {})}
+        return map_cases(function, self.forecast, operands, dtypes, **options)
 
     def fallback_flag(self) -> xr.Variable | None:
         """Where the fallback was used."""
@@ -75,14 +72,10 @@ def _run_block(
     table: np.ndarray,
     bounds: np.ndarray,
     group: np.ndarray | None = None,
+    **more: np.ndarray,
 ) -> Any:
-    return kernel(source, table, group, with_bounds(rule, bounds))
-
-
-def with_bounds(rule: Rule, bounds: np.ndarray) -> Rule:
-    """The rule with the bounds that a block was given."""
     lower, upper = map(float, bounds.ravel())
-    return rule._replace(lower=lower, upper=upper)
+    return kernel(source, table, group, rule._replace(lower=lower, upper=upper), **more)
 
 
 def applications(

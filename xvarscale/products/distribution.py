@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from xvarscale.forecast import Forecast
 from xvarscale.inputs.labels import align_to
 from xvarscale.inputs.units import conversion
-from xvarscale.kernels.moments import Source
-from xvarscale.kernels.predict import Rule, predict
+from xvarscale.kernels.predict import predict
 from xvarscale.model import Model
 from xvarscale.model.attaching import Data
 from xvarscale.products.applying import Application, applications
@@ -25,6 +25,9 @@ from xvarscale.products.outputs import (
     long_name,
     with_history,
 )
+
+_QUANTITY = ("units", "standard_name")
+_LEVEL = "varscale_level"
 
 
 def transform(data: xr.Dataset | xr.DataArray, model: Model, **options: Any) -> xr.Dataset:
@@ -71,7 +74,7 @@ def quantile(data: Data, q: Any, model: Model, **options: Any) -> Data:
     outputs: dict[Any, xr.Variable] = {}
     for application in matched:
         name, values = application.forecast.name, application.forecast.values
-        result = _from_gaussian(_quantile, application, normal)
+        result = _at_levels(application, normal, exceedance=False)
         title = f"calibrated quantile of {long_name(application)}"
         outputs[name] = label(result, values, application, long_name=title)
         outputs |= flags(application, [outputs[name]])
@@ -96,11 +99,11 @@ def exceedance(data: Data, threshold: Any, model: Model, **options: Any) -> Data
     for application in matched:
         name, values = application.forecast.name, application.forecast.values
         dim = "threshold" if len(matched) == 1 else f"{name}_threshold"
-        coords[dim] = levels = _thresholds(threshold[name], dim, values)
+        coords[dim] = levels = _thresholds(threshold[name], dim, application.forecast)
         levels.attrs = {key: values.attrs[key] for key in _QUANTITY if key in values.attrs}
         levels.attrs["long_name"] = f"threshold of {long_name(application)}"
         outputs[f"{name}_exceedance"] = result = label(
-            _from_gaussian(_exceedance, application, levels),
+            _at_levels(application, levels, exceedance=True),
             values,
             application,
             **{key: None for key in values.attrs if key not in ("grid_mapping", "cell_measures")}
@@ -110,9 +113,6 @@ def exceedance(data: Data, threshold: Any, model: Model, **options: Any) -> Data
     return _like(data, gather(data, outputs, matched, coords), "exceedance", matched)
 
 
-_QUANTITY = ("units", "standard_name")
-
-
 def _levels(levels: Any, dim: str, argument: str) -> xr.Variable:
     array = np.asarray(levels)
     if array.dtype.kind not in "iuf" or array.ndim > 1 or not array.size or np.isnan(array).any():
@@ -120,52 +120,35 @@ def _levels(levels: Any, dim: str, argument: str) -> xr.Variable:
     return xr.Variable((dim,) * array.ndim, array.astype(np.float64))
 
 
-def _thresholds(threshold: Any, dim: str, values: xr.DataArray) -> xr.Variable:
+def _thresholds(threshold: Any, dim: str, forecast: Forecast) -> xr.Variable:
     """Numbers along ``dim``, or a field such as a climatological tercile, in the data's units."""
     if not isinstance(threshold, xr.DataArray):
         return _levels(threshold, dim, "threshold")
+    values = forecast.values
     scale, offset = conversion(threshold.attrs.get("units"), values.attrs.get("units"), "threshold")
     if threshold.dims in ((dim,), ("threshold",)):
         return _levels(threshold, dim, "threshold") * scale + offset
-    return align_to(threshold, values, "threshold") * scale + offset
+    field = align_to(threshold, values, "threshold")
+    if forecast.realization in field.dims:
+        raise ValueError(f"A threshold cannot vary along the member dim {forecast.realization!r}.")
+    return field * scale + offset
 
 
-def _from_gaussian(
-    function: Callable[..., np.ndarray], application: Application, levels: xr.Variable
-) -> xr.Variable:
-    """``function(levels, location, scale, lower, upper)``, with any dim of levels first."""
-    dtype = float_dtype(application.forecast.values)
-    location, scale = application.run(_uncensored, [np.float64, np.float64])
-    result = xr.apply_ufunc(
-        partial(function, dtype=dtype),
-        *(levels.to_base_variable(), location, scale, *application.limits()),
-        dask="parallelized",
-        output_dtypes=[dtype],
-        keep_attrs=False,
-    )
-    return result.transpose(..., *location.dims)
+def _at_levels(application: Application, levels: xr.Variable, *, exceedance: bool) -> xr.Variable:
+    """A product at one level, at a field of levels, or along their own dim, which comes first."""
+    forecast = application.forecast
+    dtype, has_own_dim = float_dtype(forecast.values), {*levels.dims} - {*forecast.case_dims}
+    levels = levels if has_own_dim else levels.set_dims((_LEVEL, *levels.dims))
+    leading = {str(levels.dims[0]): levels.shape[0]}
+    kernel = partial(_levels_block, dtype=dtype, exceedance=exceedance)
+    (result,) = application.run(kernel, [dtype], {"levels": levels}, leading=leading)
+    return result if has_own_dim else result[0]
 
 
-def _uncensored(source: Source, table: np.ndarray, group: Any, rule: Rule) -> list[np.ndarray]:
-    unbounded = rule._replace(lower=-np.inf, upper=np.inf)
-    return predict(source, table, group, unbounded, np.dtype(np.float64))
+def _levels_block(*arguments: Any, **options: Any) -> list[np.ndarray]:
+    from xvarscale.kernels.levels import at_levels  # which imports SciPy
 
-
-def _quantile(
-    normal: np.ndarray, location: np.ndarray, scale: np.ndarray, lower: Any, upper: Any, dtype: Any
-) -> np.ndarray:
-    return np.clip(location + normal * scale, lower, upper).astype(dtype, copy=False)
-
-
-def _exceedance(
-    level: np.ndarray, location: np.ndarray, scale: np.ndarray, lower: Any, upper: Any, dtype: Any
-) -> np.ndarray:
-    from scipy.special import ndtr
-
-    with np.errstate(divide="ignore", invalid="ignore"):
-        probability = np.where(scale == 0, location > level, ndtr((location - level) / scale))
-    censored = np.where(level < lower, 1, np.where(level >= upper, 0, probability))
-    return np.where(np.isnan(scale + level), np.nan, censored).astype(dtype, copy=False)
+    return [at_levels(*arguments, **options)]
 
 
 def _like(data: Data, result: xr.Dataset, verb: str, matched: list[Application]) -> Data:

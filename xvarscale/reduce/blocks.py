@@ -13,6 +13,7 @@ import xarray as xr
 from xvarscale.forecast import EnsembleMoments, Forecast
 from xvarscale.kernels.moments import Source
 from xvarscale.kernels.threads import cores
+from xvarscale.reduce.deferred import is_lazy
 
 Operands = Mapping[str, xr.Variable | None]
 
@@ -65,7 +66,7 @@ class Blocks:
         }
         self.forecast = forecast
         self.variables = {name: item for name, item in variables.items() if item is not None}
-        self.is_lazy = any(variable.chunks is not None for variable in self.variables.values())
+        self.is_lazy = any(is_lazy(variable.data) for variable in self.variables.values())
 
     def run_now(self, function: Callable[..., Any]) -> Any:
         """``function`` on everything at once, with all cores."""

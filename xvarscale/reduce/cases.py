@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -21,17 +21,20 @@ def map_cases(
     dtypes: Sequence[Any],
     *,
     per_member: bool = False,
+    leading: Mapping[str, int] | None = None,
 ) -> list[xr.Variable]:
     """The arrays that ``function(source, **operands)`` returns, one of each of ``dtypes``.
 
     They have the case dims, and with ``per_member`` the member dim, in the forecast's order.
+    Before those come any ``leading`` dims, which an operand must have too.
     """
-    sizes, blocks = forecast.values.sizes, Blocks(forecast, operands)
-    dims = tuple(sizes) if per_member else forecast.case_dims
+    sizes: dict[Any, int] = dict(leading or {}) | dict(forecast.values.sizes)
+    blocks = Blocks(forecast, operands)
+    dims = tuple(dim for dim in sizes if per_member or dim != forecast.realization)
     if 0 in sizes.values():
         return [xr.Variable(dims, np.empty([sizes[dim] for dim in dims], kind)) for kind in dtypes]
     member_axis = dims.index(forecast.realization) if per_member else None
-    takers = [partial(_take, i, member_axis, len(dims)) for i in range(len(dtypes))]
+    takers = [partial(_take, i, member_axis, not forecast.case_dims) for i in range(len(dtypes))]
     if not blocks.is_lazy:
         results = blocks.run_now(function)
         return [xr.Variable(dims, take(tuple(results))) for take in takers]
@@ -49,11 +52,11 @@ def _as_tuple(function: Callable[..., Sequence[np.ndarray]], *args: Any, **kwarg
     return tuple(function(*args, **kwargs))
 
 
-def _take(index: int, member_axis: int | None, ndim: int, results: Any) -> np.ndarray:
+def _take(index: int, member_axis: int | None, is_lone_case: bool, results: Any) -> np.ndarray:
     """One result of a block, with the axes that the forecast has."""
     result = flatten(results)[0][index]
-    if result.ndim > ndim:
-        result = result[0, ...]  # a lone case was given an axis
+    if is_lone_case:  # it was given an axis
+        result = result.squeeze(-1 if member_axis is None else 0)
     return result if member_axis is None else np.moveaxis(result, -1, member_axis)
 
 

@@ -28,7 +28,7 @@ _MAX_MANIFEST = 2**30
 _SHOWN_ATTRS = ("standard_name", "long_name", "units", "axis", "positive")
 
 
-def encode(records: Mapping[str, Record]) -> bytes | memoryview:
+def encode(records: Mapping[str, Record]) -> bytes:
     """The content of a model file."""
     layout = _Layout()
     manifest = []
@@ -50,8 +50,11 @@ def encode(records: Mapping[str, Record]) -> bytes | memoryview:
         attributes.VERSION: np.int32(schema.FORMAT_VERSION),
         **layout.settings,
     }
-    dataset = xr.Dataset(variables, layout.coordinates, attrs)
-    return dataset.to_netcdf(engine="scipy", format="NETCDF3_64BIT")
+    content = io.BytesIO()
+    store = xr.backends.ScipyDataStore(content, "w")  # `to_netcdf` would import distributed
+    xr.Dataset(variables, layout.coordinates, attrs).dump_to_store(store)
+    store.sync()
+    return content.getvalue()
 
 
 def is_classic_model_file(path: Path) -> bool:

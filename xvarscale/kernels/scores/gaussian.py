@@ -7,9 +7,10 @@ import math
 import numpy as np
 
 from xvarscale.kernels.compiled import step
+from xvarscale.kernels.levels import quantile
 from xvarscale.kernels.moments import SIZE
+from xvarscale.kernels.normal import LOG_ROOT_TWO_PI, log_cdf, normal
 from xvarscale.kernels.predict import LOCATION, SCALE, Rule, clip
-from xvarscale.kernels.scores.normal import LOG_ROOT_TWO_PI, log_cdf, normal
 from xvarscale.kernels.scores.tally import (
     NLL_WEIGHT,
     OBSERVED,
@@ -117,11 +118,6 @@ def add_nll(sums: np.ndarray, place: Place, work: np.ndarray, rule: Rule) -> Non
     add(sums, place, work, VALUE, NLL_WEIGHT)
 
 
-@step(forceinline=True)
-def _quantile(work: np.ndarray, i: int, z: float, rule: Rule) -> float:
-    return clip(work[LOCATION + i] + z * work[SCALE + i], rule)
-
-
 @step
 def add_pinball(
     sums: np.ndarray, place: Place, work: np.ndarray, rule: Rule, levels: np.ndarray
@@ -130,7 +126,7 @@ def add_pinball(
     for index in range(len(sums)):
         level, z = levels[0, index], levels[1, index]
         for i in range(place.lanes):
-            miss = work[OBSERVED + i] - _quantile(work, i, z, rule)
+            miss = work[OBSERVED + i] - quantile(work, i, z, rule)
             work[VALUE + i] = miss * (level if miss > 0 else level - 1)
         add(sums[index], place, work, VALUE, WEIGHT)
 
@@ -143,7 +139,7 @@ def add_width(
     for index in range(len(sums)):
         z = levels[1, index]
         for i in range(place.lanes):
-            work[VALUE + i] = _quantile(work, i, z, rule) - _quantile(work, i, -z, rule)
+            work[VALUE + i] = quantile(work, i, z, rule) - quantile(work, i, -z, rule)
         add(sums[index], place, work, VALUE, WEIGHT)
 
 

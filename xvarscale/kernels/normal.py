@@ -12,7 +12,7 @@ from xvarscale.kernels.compiled import step
 
 LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _PEAK = 1 / math.sqrt(2 * math.pi)
-_FAR = 9.0  # stddevs, past which the density is below 1e-17
+FAR = 9.0  # stddevs, past which the density is below 1e-17
 _KNEE = 4.0  # u = (_KNEE − z)/(_KNEE + z) maps z ≥ 0 to (−1, 1]
 
 
@@ -21,9 +21,8 @@ def _scaled_mills_ratio(u: np.ndarray) -> np.ndarray:
     return (_KNEE + z) * math.sqrt(math.pi / 2) * erfcx(z / math.sqrt(2))
 
 
-_MILLS_SERIES = chebyshev.cheb2poly(Chebyshev.interpolate(_scaled_mills_ratio, 17).coef)[
-    ::-1
-].copy()
+_MILLS_FIT = Chebyshev.interpolate(_scaled_mills_ratio, 17)
+_MILLS_SERIES = chebyshev.cheb2poly(_MILLS_FIT.coef)[::-1].copy()
 _EXP_SERIES = np.array([1 / math.factorial(power) for power in range(11, -1, -1)])
 
 _inlined = step(forceinline=True, fastmath={"contract"})
@@ -49,7 +48,7 @@ def mills_ratio(z: float) -> float:
 @_inlined
 def normal(z: float) -> tuple[float, float]:
     """φ(z) and Φ(z). NaN counts as +∞."""
-    distance = abs(z) if abs(z) < _FAR else _FAR
+    distance = abs(z) if abs(z) < FAR else FAR
     bell = _polynomial(_EXP_SERIES, distance * distance * (-1 / 128))
     for _ in range(6):  # exp(−z²/2) is exp(−z²/128) to the power 64
         bell *= bell
