@@ -91,6 +91,7 @@ def accumulate(
     shape = (_COUNT, len(groups), *cell_shape)
     if source.threads == 1 or tiling.cell_tiles >= 8 * source.threads:
         totals = np.zeros(shape)  # threads can share it, as each takes its own cells
+        totals[touched] = 0  # a fresh page that is read before it is written faults twice
         pieces = source.split(tiling, whole_cells=True)
         source.run(lambda a, b: add_tiles(a, b, totals), pieces)
     else:
