@@ -8,11 +8,11 @@ from collections.abc import Hashable, Mapping
 import xarray as xr
 
 # Blocks this small are recycled by the allocator; larger ones fault in fresh pages on every read.
-TARGET_BYTES = 16 * 2**20
+TARGET_BYTES = 30 * 2**20
 # Past this a block is cut even inside a stored chunk, which is then decompressed more than once.
 CEILING_BYTES = 256 * 2**20
-# Neighbouring bytes worth one seek.
-RUN_BYTES = 64 * 2**10
+# Neighbouring bytes worth one read, each of which hands the GIL to another thread.
+RUN_BYTES = 128 * 2**10
 # A fit emits its sums once per cell and block, so that cost is shared among a block's samples.
 SAMPLES_PER_BLOCK = 16
 # A variable of more blocks than this gets larger ones, to spare the scheduler.

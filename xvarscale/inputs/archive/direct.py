@@ -28,7 +28,7 @@ DEFLATE, SHUFFLE = 1, 2  # HDF5's filter numbers
 KNOWN_PIPELINES = ((), (SHUFFLE,), (DEFLATE,), (SHUFFLE, DEFLATE))
 # Below this, a Python loop over stored chunks costs more than the lock does.
 SMALLEST_CHUNK_BYTES = 16 * 2**10
-LARGEST_PIECE_BYTES = 256 * 2**10  # so that a piece is decoded while it is in the cache
+LONGEST_READ_BYTES = 4 * 2**20
 LONGEST_GAP_BYTES = 8 * 2**10  # reading through a gap up to this long is cheaper than seeking
 
 
@@ -48,26 +48,27 @@ class Strided:
     def pieces(self, file: BufferedReader, box: Box, out: np.ndarray) -> Pieces:
         strides = self.strides
         axis, rows, row_bytes = self._plan(out.shape)
+        stored = out if out.dtype == self.dtype else np.empty(out.shape, self.dtype)
         corner = self.offset + sum(at.start * step for at, step in zip(box, strides, strict=True))
         for outer in itertools.product(*map(range, out.shape[:axis])):
             start = corner + sum(map(operator.mul, outer, strides))
             for row in range(0, out.shape[axis], rows):
-                target = stored = buffer = out[outer][row : row + rows]
+                target = stored[outer][row : row + rows]
                 size = (len(target) - 1) * strides[axis] + row_bytes
-                is_alike = target.dtype == self.dtype and target.nbytes == size
-                if not (is_alike and target.flags.c_contiguous):
-                    buffer = np.empty(size, np.uint8)
-                    stored = np.ndarray(target.shape, self.dtype, buffer, 0, strides[axis:])
+                in_place = target.nbytes == size and target.flags.c_contiguous
+                buffer = target if in_place else np.empty(size, np.uint8)
                 _read_into(buffer, file, start + row * strides[axis])
-                yield target, stored
+                if not in_place:
+                    target[...] = np.ndarray(target.shape, self.dtype, buffer, 0, strides[axis:])
+        yield out, stored
 
     def _plan(self, shape: tuple[int, ...]) -> tuple[int, int, int]:
         """One read spans the axes after this one: it, the rows along it, and the bytes of a row."""
         axis, row_bytes = len(shape) - 1, self.dtype.itemsize
         while self.strides[axis] - row_bytes <= LONGEST_GAP_BYTES:
             span = (shape[axis] - 1) * self.strides[axis] + row_bytes
-            if not axis or span > LARGEST_PIECE_BYTES:
-                return axis, max(LARGEST_PIECE_BYTES // self.strides[axis], 1), row_bytes
+            if not axis or span > LONGEST_READ_BYTES:
+                return axis, max(LONGEST_READ_BYTES // self.strides[axis], 1), row_bytes
             axis, row_bytes = axis - 1, span
         return axis, 1, row_bytes
 

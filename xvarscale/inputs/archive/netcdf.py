@@ -105,14 +105,23 @@ class Packing:
     def unpack(self, stored: np.ndarray, out: np.ndarray) -> None:
         """Write the values of ``stored`` to ``out``, which may be the same array."""
         masks = [mask for marker in self.missing if (mask := stored == marker).any()]
-        if stored is not out:
+        if self.scale is not None or self.offset is not None:
+            self._scale(stored, out)
+        elif stored is not out:
             np.copyto(out, stored, casting="same_kind")
-        if self.scale is not None:
-            out *= self.scale
-        if self.offset is not None:
-            out += self.offset
         for mask in masks:
             np.copyto(out, np.nan, where=mask)
+
+    def _scale(self, stored: np.ndarray, out: np.ndarray) -> None:
+        from xvarscale.kernels.packing import scale_and_shift  # other files need no numba to read
+
+        scale = self.dtype.type(1) if self.scale is None else np.ravel(self.scale)[0]
+        offset = self.dtype.type(0) if self.offset is None else np.ravel(self.offset)[0]
+        native = np.require(stored, stored.dtype.newbyteorder("="), ["C", "A", "W"])
+        values = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
+        scale_and_shift(native.reshape(-1), scale, offset, values.reshape(-1))
+        if values is not out:
+            out[...] = values
 
 
 class NetcdfArray(BackendArray):

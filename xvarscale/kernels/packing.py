@@ -1,0 +1,15 @@
+"""Unpacking stored integers in one pass, where NumPy takes three."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from xvarscale.kernels.compiled import driver
+
+
+@driver
+def scale_and_shift(stored: np.ndarray, scale: float, offset: float, out: np.ndarray) -> None:
+    """``stored * scale + offset``, on flat arrays. Each step is rounded as xarray rounds it."""
+    kind = out.dtype.type
+    for i in range(len(out)):
+        out[i] = kind(kind(stored[i]) * scale) + offset
