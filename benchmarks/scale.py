@@ -98,14 +98,19 @@ def bytes_sent(dask_worker: Any) -> int:
     return dask_worker.transfer_outgoing_bytes_total
 
 
-def fit_on_cluster(data: xr.Dataset, workers: int, kill_after: float | None) -> tuple[Any, ...]:
+def tasks_done(dask_worker: Any) -> int:
+    return dask_worker.state.executed_count
+
+
+def fit_on_cluster(data: xr.Dataset, workers: int, *, kill: bool) -> tuple[Any, ...]:
     """The model, seconds, workers restarted, MB sent between workers and a worker's peak MB."""
     with local_client(workers, memory_limit="1GB") as client:
         before = set(client.run(os.getpid).values())
         started = time.perf_counter()
         future = client.compute(data.varscale.fit("obs").theta.data)
-        if kill_after is not None:
-            time.sleep(kill_after)
+        if kill:
+            while sum(client.run(tasks_done).values()) < data.t2m.data.npartitions / 2:
+                time.sleep(0.2)
             if future.done():
                 raise RuntimeError("the fit ended before the kill; ask for more gigabytes")
             os.kill(min(before), signal.SIGKILL)
@@ -124,9 +129,9 @@ def on_cluster(options: argparse.Namespace) -> None:
         starts = count_starts(CHUNK_GIGABYTES, side)
         data = generate(count_starts(gigabytes, side) // starts, starts, side)
         size = f"{data.t2m.nbytes / 1e9:.0f}"
-        theta, seconds, *counts = fit_on_cluster(data, options.workers, None)
+        theta, seconds, *counts = fit_on_cluster(data, options.workers, kill=False)
         yield [size, "undisturbed", f"{seconds:.1f}", *counts, ""]
-        other, seconds, *counts = fit_on_cluster(data, options.workers, seconds / 2)
+        other, seconds, *counts = fit_on_cluster(data, options.workers, kill=True)
         change = np.abs(other / theta - 1).max()
         yield [size, "a worker killed", f"{seconds:.1f}", *counts, f"{change:.0e}"]
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from xvarscale.forecast import Forecast
 from xvarscale.kernels.sums import Partial, combine
-from xvarscale.reduce.blocks import Blocks, Operands, flatten
+from xvarscale.reduce.blocks import Blocks, Operands, add_up, flatten
 from xvarscale.reduce.deferred import OBJECT
 
 MANY_CELLS = 100_000  # per chunk; from here on, fewer partial sums are held at a time
@@ -39,24 +39,9 @@ def sum_by_cell(
     axes = tuple(axis for axis, dim in enumerate(dims) if dim not in feature)
     chunks = [sizes for axis, sizes in enumerate(partials.chunks) if axis not in axes]
     fan_in = 16 if math.prod(map(max, chunks)) < MANY_CELLS else 4
-    split_axes = max(1, sum(partials.numblocks[axis] > 1 for axis in axes))
-    totals = da.reduction(
-        partials,
-        _add,
-        _add,
-        axis=axes,
-        split_every=dict.fromkeys(axes, max(2, int(fan_in ** (1 / split_axes)))),
-        concatenate=False,
-        dtype=object,
-        meta=np.empty((0,) * len(chunks), object),
-        name="add-sums",
-    )
+    totals = add_up(combine, partials, axes, fan_in)
     join = partial(_join_cells, chunks, groups)
     return da.blockwise(join, (), totals, tuple(range(totals.ndim)), meta=OBJECT)
-
-
-def _add(partials: Any, axis: Any, keepdims: bool, computing_meta: bool = False) -> Any:
-    return partials if computing_meta else combine(flatten(partials))
 
 
 def _join_cells(chunks: list[tuple[int, ...]], groups: int, nested: Any) -> Partial:

@@ -17,7 +17,7 @@ import xarray as xr
 
 from xvarscale.forecast import Forecast
 from xvarscale.kernels.sums import Partial, combine
-from xvarscale.reduce.blocks import Blocks, Operands, flatten
+from xvarscale.reduce.blocks import Blocks, Operands, add_up, flatten
 from xvarscale.reduce.deferred import OBJECT, is_lazy
 
 FAN_IN = 4  # few, as each of the sums that wait for one another can be as large as a chunk
@@ -74,23 +74,9 @@ def tally(
     blocks, function = Blocks(_thickened(forecast, feature), operands), partial(function, kept=kept)
     if not blocks.is_lazy:
         return Tallies(blocks.run_now(function), cell_dims)
-    import dask.array as da
-
     partials, dims = blocks.run_lazily(function, "scores")
     axes = tuple(axis for axis, dim in enumerate(dims) if dim not in feature)
-    split_axes = max(1, sum(partials.numblocks[axis] > 1 for axis in axes))
-    totals = da.reduction(
-        partials,
-        _add,
-        _add,
-        axis=axes,
-        split_every=dict.fromkeys(axes, max(2, int(FAN_IN ** (1 / split_axes)))),
-        concatenate=False,
-        dtype=object,
-        meta=np.empty((0,) * len(cell_dims), object),
-        name="add-scores",
-    )
-    return Tallies(totals, cell_dims)
+    return Tallies(add_up(_add, partials, axes, FAN_IN), cell_dims)
 
 
 def _thickened(forecast: Forecast, feature: Sequence[str]) -> Forecast:
@@ -111,10 +97,7 @@ def _thickened(forecast: Forecast, feature: Sequence[str]) -> Forecast:
     return replace(forecast, values=xr.DataArray(values.variable.chunk({dim: joined})))
 
 
-def _add(tallies: Any, axis: Any, keepdims: bool, computing_meta: bool = False) -> Any:
-    if computing_meta:
-        return tallies
-    tallies = flatten(tallies)
+def _add(tallies: list[Any]) -> Any:
     return type(tallies[0])(*map(combine, zip(*tallies, strict=True)))
 
 
