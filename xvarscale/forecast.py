@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import xarray as xr
 
 UNNAMED = "forecast"  # the name given to a DataArray that has none
+CALIBRATED = "varscale_calibrated"  # the attribute that marks an output, and names the method
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,3 +61,13 @@ class Pair:
     valid_time: xr.Variable | None = None  # when it verifies
     has_observation: xr.Variable | None = None  # by time label alone; None if all have one
     units_converted: bool = False
+    observed_attrs: dict[Any, Any] = field(default_factory=dict)
+
+
+def check_raw(forecast: Forecast) -> None:
+    """Refuse a forecast that is one of this package's products."""
+    if CALIBRATED in forecast.values.attrs:
+        raise ValueError(
+            f"{forecast.name!r} is already calibrated. Use the raw forecast, or delete its "
+            f"attribute {CALIBRATED!r} if you do mean to calibrate it twice."
+        )

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xvarscale.inputs.coordinates import read
 from xvarscale.inputs.roles import find_time_roles
 
 _DAYS_IN_YEAR = {"360_day": 360, "noleap": 365, "365_day": 365}  # the others have a 366th
@@ -56,7 +57,10 @@ def _times(forecast: xr.DataArray, name: str) -> xr.DataArray:
     if name == "time" and name not in forecast.coords:
         roles = find_time_roles(forecast)
         name = roles.start or roles.valid or name
-    return forecast.coords[name]
+    times = forecast.coords[name]
+    if isinstance(times.dtype, pd.DatetimeTZDtype):  # in UTC, as in pairing
+        return xr.DataArray(read(times.variable), dims=times.dims)
+    return times
 
 
 def cycle_length(forecast: xr.DataArray, groupby: str) -> int | None:

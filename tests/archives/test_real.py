@@ -110,3 +110,18 @@ def test_grib_messages_that_repeat_or_break_off(real_data, tmp_path):
         (tmp_path / name).write_bytes(damaged)
         with pytest.raises(ValueError, match=f"cannot open .*{name}"):
             open_archive(tmp_path / name)
+
+
+def test_grib_messages_on_another_grid_of_the_same_shape(real_data, tmp_path):
+    import eccodes
+
+    source = real_data / "grib_ensembles/era5-levels-members.grib"
+    with source.open("rb") as messages, (path := tmp_path / "joined.grib").open("wb") as file:
+        while (message := eccodes.codes_grib_new_from_file(messages)) is not None:
+            if eccodes.codes_get(message, "day") == 2:
+                eccodes.codes_set(message, "longitudeOfFirstGridPointInDegrees", -180)
+                eccodes.codes_set(message, "longitudeOfLastGridPointInDegrees", 177)
+            eccodes.codes_write(message, file)
+            eccodes.codes_release(message)
+    with pytest.raises(ValueError, match="different grids"):
+        open_archive(path)

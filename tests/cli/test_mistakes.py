@@ -7,7 +7,9 @@ import socket
 from pathlib import Path
 
 import dask
+import numpy as np
 import pytest
+import xarray as xr
 
 import xvarscale
 from xvarscale.cli import console, outputs
@@ -205,3 +207,15 @@ def test_names_stay_text(command, ds, monkeypatch):
 )
 def test_messages_name_options(message, expected):
     assert console.in_shell_terms(message) == expected
+
+
+@pytest.mark.parametrize("target", ["rain", "t2m=rain"])
+def test_observations_of_another_name_must_cover_as_long(command, target):
+    time = np.datetime64("2020-01-01", "ns") + np.arange(5) * np.timedelta64(1, "D")
+    for name, hours, members in (("t2m", 24, {"member": 4}), ("rain", 1, {})):
+        bounds = np.stack([time - np.timedelta64(hours, "h"), time], 1)
+        field = xr.DataArray(np.ones(5), {"time": time}).expand_dims(members)
+        data = xr.Dataset({name: field, "bounds": (("time", "end"), bounds)})
+        data.time.attrs["bounds"], data.time.encoding["units"] = "bounds", "hours since 2019-01-01"
+        data.to_netcdf(f"{name}.nc")
+    assert "24 h" in command.refusal(f"fit t2m.nc --obs rain.nc --target {target} -o m.nc")

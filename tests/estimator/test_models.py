@@ -128,3 +128,24 @@ def test_one_variable_must_be_chosen(data):
         VarianceScaling.from_model(data.assign(other=data.t2m).varscale.fit("obs"))
     with pytest.raises(TypeError, match="Expected a Model"):
         VarianceScaling.from_model(data)
+
+
+def test_an_arrays_coordinates_give_the_order_of_its_axes():
+    ds = xvarscale.tutorial.ensemble(starts=30, lat=3, lon=4).isel(step=0, drop=True)
+    ds = ds.drop_vars("valid_time").transpose("member", "time", "lon", "lat")
+    fitted = VarianceScaling().fit(ds.t2m.values.reshape(11, 30, -1), ds.obs.values.reshape(30, -1))
+    model = fitted.to_model("t2m", coords=ds.obs.isel(time=0, drop=True).coords)
+    xr.testing.assert_allclose(model.theta, ds.varscale.fit("obs").theta)
+    later = ds.assign_coords(time=ds.time + np.timedelta64(1000, "D"))
+    assert (later.varscale.update(model, "obs").count == 60).all()
+
+
+def test_labels_that_have_moved_are_refused():
+    values = np.random.default_rng(0).random((3, 3, 3))
+    mean, stddev, y = (xr.DataArray(each, dims=("n", "d")) for each in values)
+    with pytest.raises(ValueError, match="dims of y"):
+        VarianceScaling().fit((mean, stddev), y.T)
+    mean, stddev, y = (pd.DataFrame(each, columns=list("abc")) for each in values)
+    fitted = VarianceScaling().fit((mean, stddev), y)
+    with pytest.raises(ValueError, match="columns of X"):
+        fitted.transform([each.set_axis(list("cbz"), axis=1) for each in (mean, stddev)])

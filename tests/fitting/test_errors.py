@@ -68,3 +68,11 @@ def test_anomalies_against_absolute_values_are_reported(ds):
     assert caught[0].filename == __file__
     with pytest.warns(UserWarning, match="anomaly"):
         anomalies.chunk().varscale.fit("obs").compute()
+
+
+@pytest.mark.parametrize(("name", "method"), [("theta", "nll"), ("slope", "emos")])
+def test_a_label_named_like_a_parameter_is_refused_at_once(name, method):
+    ds = xvarscale.tutorial.ensemble(starts=9, lat=2, lon=2)
+    for labelled in (ds.rename(lat=name), ds.assign_coords({name: 320})):
+        with pytest.raises(ValueError, match=f"{name}.*Rename"):
+            labelled.varscale.fit("obs", method=method)

@@ -6,6 +6,7 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
+import xvarscale
 from tests.oracle import assert_close, chunked, ensembles, theta_and_count
 
 
@@ -74,3 +75,18 @@ def test_days_of_a_360_day_year_do_not_fit_a_real_one():
     model = daily("360_day").varscale.fit("obs", groupby="time.dayofyear", window=31)
     with pytest.raises(ValueError, match="360-day"):
         daily().varscale.transform(model)
+
+
+def test_times_with_a_zone_are_grouped_in_utc():
+    ds = xvarscale.tutorial.ensemble(starts=60, lat=2, lon=2).drop_vars("valid_time")
+    zoned = ds.assign_coords(time=ds.indexes["time"].tz_localize("UTC").tz_convert("Etc/GMT+5"))
+    found, expected = (data.varscale.fit("obs", groupby="time.dayofyear") for data in (zoned, ds))
+    xr.testing.assert_equal(found.theta, expected.theta)
+
+
+def test_a_model_without_leap_years_serves_the_366th_day():
+    ds = xvarscale.tutorial.ensemble(starts=60, lat=2, lon=2).drop_vars("valid_time")
+    model = ds.convert_calendar("noleap").varscale.fit("obs", groupby="time.dayofyear", window=31)
+    days = np.array(["2024-12-30", "2024-12-31"], "M8[ns]")
+    stddev = ds.isel(time=[0, 0]).assign_coords(time=days).varscale.transform(model).t2m_stddev
+    np.testing.assert_array_equal(stddev[0], stddev[1])

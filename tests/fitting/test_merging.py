@@ -109,3 +109,38 @@ def test_unlike_fits_do_not_merge(ds, change, options, message):
     old, new = halves(ds)
     with pytest.raises(ValueError, match=message):
         xvarscale.merge([old.varscale.fit("obs"), change(new).varscale.fit("obs", **options)])
+
+
+@pytest.mark.parametrize("feature", [[], "step", None])
+@pytest.mark.parametrize("lead", [0, slice(None)])
+def test_a_lone_start_is_counted_once(ds, feature, lead):
+    ds = ds.isel(step=lead)
+    old, today = ds.isel(time=slice(20)), ds.isel(time=20)
+    feature = [] if feature == "step" and "step" not in ds.dims else feature
+    analysis = today.obs.drop_vars(["time", "step"]).rename(valid_time="time")
+    analysis = (
+        analysis.swap_dims(step="time") if analysis.time.ndim else analysis.expand_dims("time")
+    )
+    model = today.t2m.varscale.update(old.varscale.fit("obs", feature=feature), analysis)
+    assert_close(model.theta, ds.isel(time=slice(21)).varscale.fit("obs", feature=feature).theta)
+    with pytest.raises(ValueError, match="overlap"):
+        today.varscale.update(model, "obs")
+
+
+def test_each_weeks_reforecasts_and_each_seasons_fit_are_new_cases():
+    ds = xvarscale.tutorial.ensemble(lat=2, lon=2)
+    week = ds.time.dt.isocalendar().week
+    model = ds.sel(time=week == 2).varscale.fit("obs")
+    model = ds.sel(time=week == 3).varscale.update(model, "obs")
+    assert_close(model.theta, ds.sel(time=week.isin([2, 3])).varscale.fit("obs").theta)
+    with pytest.raises(ValueError, match="overlap"):
+        ds.sel(time=week == 2).isel(time=[3]).varscale.update(model, "obs")
+    seasons = (part.varscale.fit("obs") for _, part in ds.groupby("time.season"))
+    assert_close(xvarscale.merge(seasons).theta, ds.varscale.fit("obs").theta)
+
+
+def test_calibrated_forecasts_do_not_update_a_model(ds):
+    old, new = halves(ds)
+    model = old.varscale.fit("obs")
+    with pytest.raises(ValueError, match="already calibrated"):
+        new.varscale.rescale(model).varscale.update(model, "obs")

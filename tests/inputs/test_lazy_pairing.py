@@ -1,7 +1,5 @@
 """Pairing reads little, builds small graphs and leaves its inputs alone."""
 
-import subprocess
-import sys
 import tracemalloc
 
 import dask
@@ -13,6 +11,7 @@ import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
+import xvarscale
 from tests.helpers import nothing_computes
 from tests.inputs.oracle import DAY, DAYS, chunked, noise, numbered, observed, pooled, theta
 from xvarscale.inputs import chunking
@@ -53,16 +52,11 @@ def test_inputs_are_not_modified():
     xr.testing.assert_identical(truth, before[1])
 
 
-def test_pairing_in_memory_needs_no_dask():
-    script = """
-import sys
-sys.modules["dask"] = None
-import xvarscale
-from xvarscale.inputs.pairing import pair
-ds = xvarscale.tutorial.ensemble(starts=9, lat=2, lon=2)
-pair(ds, ds.obs[::-1, :, ::-1])
-"""
-    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+def test_pairing_in_memory_stays_in_memory():
+    ds = xvarscale.tutorial.ensemble(starts=9, lat=2, lon=2)
+    (paired,) = pair(ds, ds.obs[::-1, :, ::-1])
+    assert isinstance(paired.observed.data, np.ndarray)
+    np.testing.assert_array_equal(paired.observed, ds.obs)
 
 
 def archive(starts):

@@ -107,7 +107,9 @@ def test_valid_time_shifts_a_forecast_that_has_the_labels_of_its_observations():
 
 
 def test_gaps_are_left_out_and_counted():
-    truth = numbered(np.where(np.arange(40) == 4, np.datetime64("NaT"), DAYS))[:8][::-1].astype(int)
+    truth = numbered(np.where(np.arange(40) == 4, np.datetime64("NaT", "ns"), DAYS))[:8][
+        ::-1
+    ].astype(int)
     assert_array_equal(observed(forecast(), truth), [[1, 2], [np.nan, 5], [7, np.nan]])
     assert_array_equal(forecast().varscale.fit(truth).count, [2, 2])
 

@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 from tests.inputs.oracle import DAYS, noise, pooled, theta
+from xvarscale.inputs.units import conversion
 
 ENSEMBLE = 280 + noise(member=5, time=DAYS)
 TRUTH = 280 + noise(1, time=DAYS)
@@ -107,3 +108,18 @@ def test_widened_members_survive_being_written(tmp_path):
     assert wide.x.max() > 286
     with netCDF4.Dataset(tmp_path / "wide.nc") as file:
         np.testing.assert_array_equal(file["x"][:].filled(np.nan), wide.x)
+
+
+@pytest.mark.parametrize(
+    ("spelling", "units", "expected"),
+    [
+        ("degrees K", "K", (1, 0)),
+        ("degrees Kelvin", "degC", (1, -273.15)),
+        ("Degrees C", "K", (1, 273.15)),
+        ("hpa", "Pa", (100, 0)),
+        ("mph", "m s-1", (0.44704, 0)),
+        ("gpdm", "gpm", (10, 0)),
+    ],
+)
+def test_usual_spellings_of_units(spelling, units, expected):
+    assert conversion(spelling, units, "x") == pytest.approx(expected)

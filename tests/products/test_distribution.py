@@ -64,6 +64,13 @@ def test_any_layout_and_a_lone_case(ds, dims):
     np.testing.assert_allclose(part.varscale.exceedance(median.drop_vars("quantile"), model), 0.5)
 
 
+def test_both_terciles_at_once(ds):
+    model, terciles = ds.varscale.fit("obs"), ds.obs.compute().quantile([1 / 3, 2 / 3], "time")
+    above = ds.t2m.varscale.exceedance(terciles, model)
+    expected = ds.t2m.varscale.exceedance(terciles.isel(quantile=1, drop=True), model)
+    xr.testing.assert_allclose(above.sel(quantile=2 / 3, drop=True), expected)
+
+
 def test_a_threshold_is_the_same_for_all_members(ds):
     with pytest.raises(ValueError, match="member dim"):
         ds.varscale.exceedance(ds.t2m, ds.varscale.fit("obs"))
@@ -111,6 +118,21 @@ def test_anomalies_of_rain_are_not_bounded():
     model = ds.varscale.fit("obs", method="ratio")
     assert model.bounds is None
     assert ds.varscale.quantile(0.01, model).tp.min() < -1
+
+
+@pytest.mark.parametrize("chunks", [None, {"sample": 300}])
+def test_a_few_negative_observations_leave_rain_bounded(chunks):
+    ds = rain("tp")
+    ds.obs[:3] = [-0.1, -1, -999]
+    ds = ds.chunk(chunks) if chunks else ds
+    assert ds.varscale.fit("obs", weights=ds.obs > -999).compute().bounds == (0, None)
+
+
+@pytest.mark.parametrize("name", ["tp24", "precip_24h", "APCP_surface", "RAINNC", "ws10", "x"])
+def test_rain_is_known_by_many_names_and_by_its_observations(name):
+    ds = rain(name)
+    ds.obs.attrs = {"standard_name": "precipitation_amount"} if name == "x" else {}
+    assert ds.varscale.fit("obs").bounds == (0, None)
 
 
 def test_given_bounds_replace_inferred_ones():

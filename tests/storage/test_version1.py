@@ -13,6 +13,7 @@ SUMS |= {"sum_squared_error", "sum_variance", "sum_size_term"}
 SUMS |= {"nll_sum_weight", "nll_sum_squared_z", "nll_sum_size_term"}
 EMOS = {"intercept", "slope", "floor"}
 EMOS |= {f"pooled_{name}" for name in ("theta", *EMOS)}
+OTHERS = {"emos": EMOS, "bounded": {"observed_magnitude", "observed_below", "observed_above"}}
 
 
 @pytest.mark.parametrize("form", [".nc", ".pt", "-attached.nc"])
@@ -22,6 +23,7 @@ EMOS |= {f"pooled_{name}" for name in ("theta", *EMOS)}
         ("nll", "nll", None, None),
         ("grouped", "ratio", "time.season", (275, None)),
         ("emos", "emos", None, None),
+        ("bounded", "nll", None, (0, None)),
     ],
 )
 def test_it_opens_whole_and_gives_the_stored_outputs(name, method, groupby, bounds, form):
@@ -31,7 +33,7 @@ def test_it_opens_whole_and_gives_the_stored_outputs(name, method, groupby, boun
     assert (model.realization, model.sample) == ("member", ("time",))
     assert model.feature == ("step", "lat", "lon")
     assert model.periods == (("2019-01-03T00:00:00", "2020-12-24T00:00:00"),)
-    assert set(model.parameters) == {"theta", "count", *SUMS, *(EMOS if name == "emos" else ())}
+    assert set(model.parameters) == {"theta", "count", *SUMS, *OTHERS.get(name, ())}
     assert model.theta.site.values.tolist() == ["Bø", "Ås", "Mo"]
     assert model.count.sum() == 104 * 12
 

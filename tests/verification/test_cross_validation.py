@@ -203,3 +203,12 @@ def test_bad_options(options, error, words):
 def test_forward_needs_a_case_that_has_verified():
     with pytest.raises(ValueError, match="has verified"):
         ensemble(3).isel(step=[1]).varscale.cross_validate("obs", folds=3, forward=True)
+
+
+def test_folds_that_cannot_train_each_other_are_an_error():
+    ds = ensemble(40)
+    with pytest.raises(ValueError, match="of each group lie in one fold"):
+        ds.varscale.cross_validate("obs", folds="time.month", groupby="time.month", methods="nll")
+    ds["obs"] = ds.obs.where(ds.time < ds.time[10])
+    with pytest.raises(ValueError, match="lie in one fold"):
+        ds.chunk().varscale.cross_validate("obs", folds=4, methods="nll").compute()

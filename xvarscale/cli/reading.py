@@ -20,6 +20,7 @@ from xvarscale.inputs.archive.parts import field_names
 from xvarscale.inputs.forecasts import variable_of, with_labels
 from xvarscale.inputs.pairing import valid_time_from_lead
 from xvarscale.inputs.roles import find_time_roles
+from xvarscale.inputs.targets import with_interval
 from xvarscale.model import Model, load
 from xvarscale.storage.files import DUMP_SUFFIXES
 from xvarscale.storage.netcdf import is_classic_model_file
@@ -133,9 +134,11 @@ def _observed(observations: xr.Dataset, target: str | Mapping[str, str] | None) 
     if target is None:
         return observations
     observations = with_labels(observations)
-    if isinstance(target, str):
-        return variable_of(observations, target, "--target")
-    return {key: variable_of(observations, name, "--target") for key, name in target.items()}
+
+    def named(name: str) -> xr.DataArray:
+        return with_interval(variable_of(observations, name, "--target"), observations)
+
+    return named(target) if isinstance(target, str) else {k: named(v) for k, v in target.items()}
 
 
 def _select(data: xr.Dataset, dim: str, text: str) -> xr.Dataset:

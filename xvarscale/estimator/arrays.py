@@ -35,6 +35,7 @@ class Forecasts:
         self.index: pd.Index | None = None
         self.columns: pd.Index | None = None
         self.ensemble_size = 0
+        self._dims: pd.Index | None = None
         self._stddev: Any = None
         if isinstance(X, tuple | list):
             self._read_pair(X)
@@ -122,21 +123,36 @@ class Forecasts:
         return _on_host(values).reshape(self.shape)
 
     def _adopt_labels(self, values: Any, name: str) -> None:
+        if isinstance(values, xr.DataArray):
+            check_order(pd.Index(values.dims), self._dims, f"The dims of {name}")
+            self._dims = pd.Index(values.dims)
         if isinstance(values, pd.Series | pd.DataFrame):
             check_order(values.index, self.index, f"The rows of {name}")
             self.index = values.index if self.index is None else self.index
         if isinstance(values, pd.DataFrame):
-            check_order(values.columns, self.columns, f"The columns of {name}")
+            check_columns(values.columns, self.columns, name)
             self.columns = values.columns if self.columns is None else self.columns
 
 
 def check_order(labels: pd.Index, expected: pd.Index | None, subject: str) -> None:
     """Arrays pair by position, so the same labels in another order can only be a mistake."""
     if expected is not None and not labels.equals(expected) and set(labels) == set(expected):
-        raise ValueError(
-            f"{subject} have the forecasts' labels in another order. Reorder them, or pass "
-            "`.to_numpy()` to pair by position."
-        )
+        raise _out_of_order(subject)
+
+
+def check_columns(columns: pd.Index, expected: pd.Index | None, name: str) -> None:
+    """Refuse any column that has moved. Wholly other names are no mistake."""
+    if expected is not None and not columns.equals(expected):
+        known = set(expected)
+        if any(new != old and new in known for new, old in zip(columns, expected, strict=False)):
+            raise _out_of_order(f"The columns of {name}")
+
+
+def _out_of_order(subject: str) -> ValueError:
+    return ValueError(
+        f"{subject} have the forecasts' labels in another order. Reorder them, or pass "
+        "`.to_numpy()` to pair by position."
+    )
 
 
 def is_tensor(values: Any) -> bool:

@@ -51,7 +51,7 @@ def relabelled(
     if units is not None:
         fit = replace(fit, settings=replace(fit.settings, units=units))
     if coords is not None:
-        fit = _on_cells(fit, xr.Dataset(coords=coords))
+        fit = _on_cells(fit, coords)
     return Model({name or old_name: fit})
 
 
@@ -72,9 +72,14 @@ def theta_of(model: Model) -> tuple[np.ndarray, pd.Index | None]:
     return np.array(theta, ndmin=1), columns
 
 
-def _on_cells(fit: Fitted, cells: xr.Dataset) -> Fitted:
-    # A Dataset's own order of dims is not that of its coordinates.
-    dims = tuple(dict.fromkeys(str(d) for labels in cells.coords.values() for d in labels.dims))
+def _on_cells(fit: Fitted, coords: Mapping[str, Any]) -> Fitted:
+    cells = xr.Dataset(coords=coords)
+    # An array's coordinates are not listed in the order of its axes, but they know that order.
+    own = coords.dims if isinstance(coords, xr.Coordinates) else ()
+    listed = [dim for labels in cells.coords.values() for dim in labels.dims]
+    dims = tuple(dict.fromkeys(map(str, (*own, *listed) if isinstance(own, tuple) else listed)))
+    if unlabelled := [dim for dim in dims if dim not in cells.dims]:
+        raise ValueError(f"coords has no labels along {unlabelled}. Add some, with assign_coords.")
     shape = tuple(cells.sizes[dim] for dim in dims)
     old, new = ([length for length in each if length != 1] for each in (fit.shape, shape))
     if math.prod(old) != math.prod(new) or (min(len(old), len(new)) > 1 and old != new):

@@ -15,7 +15,7 @@ import sklearn
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
-from xvarscale.estimator.arrays import Forecasts, check_order
+from xvarscale.estimator.arrays import Forecasts, check_columns
 from xvarscale.estimator.calls import fit_features, scaled_stddev
 from xvarscale.estimator.models import model_of_arrays, relabelled, theta_of
 from xvarscale.methods import nll
@@ -109,7 +109,7 @@ class VarianceScaling(TransformerMixin, BaseEstimator):
                 "features that were fitted, in their order."
             )
         if forecasts.columns is not None:
-            check_order(forecasts.columns, self._columns, "The columns of X")
+            check_columns(forecasts.columns, self._columns, "X")
         if forecasts.shape[0]:
             source = forecasts.source(spread_only=True)
             stddev = scaled_stddev(source, theta.reshape(features), dtype)

@@ -5,15 +5,18 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xvarscale.kernels.moments import NEVER_WRITTEN
-from xvarscale.model.settings import Bounds
-from xvarscale.reduce.deferred import is_lazy
+from xvarscale.kernels.excess import sum_excess
+from xvarscale.kernels.tiles import readable
+from xvarscale.model.fitted import EXCESS, Arrays
+from xvarscale.model.settings import Bounds, bounds_array
+from xvarscale.reduce.deferred import is_lazy, later
 
 # These only propose: bounds that the observations break are dropped.
 _NEVER_NEGATIVE = re.compile(
@@ -22,8 +25,8 @@ _NEVER_NEGATIVE = re.compile(
     r"|significant (wave )?height|wave height|available potential energy"
 )
 _SHORT_NAMES = re.compile(
-    r"tp|cp|lsp|sf|tprate|prate|pr|prcp|precip|rain|apcp|ws|si10|10si|si100|100si|sfcwind|gust"
-    r"|i?10fg\d?|i?fg10|dis(06|24)?|s?ro|swh|cape|[thml]cc|vis"
+    r"(tp|cp|lsp|sf|tprate|prate|pr|prcp|precip|rain(n?c)?|apcp|ws|wspd|windspeed|si10|100?si"
+    r"|sfcwind|gust|i?10fg|i?fg10|dis|s?ro|swh|cape|[thml]cc|vis)\d*[hm]?(_.*)?"
 )
 _DIFFERENCE = re.compile(r"anomal|tendency|change|difference|bias|index|\blog")
 _FRACTION = re.compile(r"area fraction|cloud cover")
@@ -46,9 +49,12 @@ def given_bounds(bounds: Any, name: str) -> Bounds | None:
     return None if lower == -math.inf else lower, None if upper == math.inf else upper
 
 
-def suggested_bounds(name: str, attrs: Mapping[Any, Any]) -> Bounds | None:
-    """Bounds from a CF name, a GRIB parameter or a usual short name."""
-    words = " ".join(str(attrs.get(key, "")) for key in ("standard_name", "long_name", "GRIB_name"))
+def suggested_bounds(
+    name: str, attrs: Mapping[Any, Any], observed_attrs: Mapping[Any, Any]
+) -> Bounds | None:
+    """Bounds from a CF name on either side, a GRIB parameter or a usual short name."""
+    keys = ("standard_name", "long_name", "GRIB_name")
+    words = " ".join(str(side.get(key, "")) for side in (attrs, observed_attrs) for key in keys)
     words = f"{name} {words}".lower().replace("_", " ")
     short_names = (name.lower(), str(attrs.get("GRIB_shortName", "")))
     is_known = _NEVER_NEGATIVE.search(words) or any(map(_SHORT_NAMES.fullmatch, short_names))
@@ -57,24 +63,21 @@ def suggested_bounds(name: str, attrs: Mapping[Any, Any]) -> Bounds | None:
     return 0.0, _WHOLE.get(str(attrs.get("units"))) if _FRACTION.search(words) else None
 
 
-def observed_extremes(observed: xr.Variable) -> Any:
-    """Values among which are the lowest and highest observation: two per chunk, or NaN."""
-    data = observed.data
+def excess(observed: xr.Variable, weight: xr.Variable | None, bounds: Bounds | None) -> Any:
+    """The `EXCESS` sums of the observations that have a weight; deferred if they are lazy."""
+    data = (observed if weight is None else observed.where(weight > 0)).data
+    sum_block = partial(_excess_of, bounds_array(bounds))
     if not is_lazy(data):
-        return _extremes(data)
-    chunks = (*((1,) * blocks for blocks in data.numblocks), (2,))
+        return _named(sum_block(data))
+    chunks = (*((1,) * blocks for blocks in data.numblocks), (len(EXCESS),))
     meta = np.empty((0,) * len(chunks))
-    return data.map_blocks(_extremes, chunks=chunks, new_axis=data.ndim, meta=meta)
+    return later(_named, data.map_blocks(sum_block, chunks=chunks, new_axis=data.ndim, meta=meta))
 
 
-def _extremes(values: np.ndarray) -> np.ndarray:
-    ends = _ends(values)
-    if (np.abs(ends) >= NEVER_WRITTEN).any():
-        ends = _ends(values[np.abs(values) < np.float64(NEVER_WRITTEN)])
-    return ends.reshape((1,) * values.ndim + (2,))
+def _excess_of(bounds: np.ndarray, values: np.ndarray) -> np.ndarray:
+    sums = sum_excess(readable(np.asarray(values)).ravel("K"), *bounds)
+    return np.array(sums, ndmin=values.ndim + 1)
 
 
-def _ends(values: np.ndarray) -> np.ndarray:
-    if not values.size:
-        return np.full(2, np.nan)
-    return np.array([np.fmin.reduce(values, None), np.fmax.reduce(values, None)], np.float64)
+def _named(blocks: np.ndarray) -> Arrays:
+    return dict(zip(EXCESS, blocks.reshape(-1, len(EXCESS)).sum(0), strict=True))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.fitting.bounds import given_bounds, observed_extremes, suggested_bounds
+from xvarscale.fitting.bounds import excess, given_bounds, suggested_bounds
 from xvarscale.fitting.periods import start_numbers, training_periods
 from xvarscale.fitting.review import review
 from xvarscale.forecast import Pair
@@ -21,7 +22,7 @@ from xvarscale.kernels.moments import Source
 from xvarscale.kernels.sums import Partial, accumulate, complete
 from xvarscale.methods import METHODS, nll
 from xvarscale.model import Fitted, Model, Settings
-from xvarscale.model.fitted import Arrays, from_sums
+from xvarscale.model.fitted import Arrays, check_labels, from_sums
 from xvarscale.reduce.cases import as_moments
 from xvarscale.reduce.cells import sum_by_cell
 from xvarscale.reduce.deferred import later, warn
@@ -83,7 +84,9 @@ def prepare(
     if groups is not None:
         _check_group_dims(pair, groups, method)
     given = given_bounds(bounds, forecast.name)
-    suggested = suggested_bounds(forecast.name, values.attrs) if given is None else None
+    suggested = (
+        None if given else suggested_bounds(forecast.name, values.attrs, pair.observed_attrs)
+    )
     settings = Settings(
         method=method,
         feature=pair.feature,
@@ -134,6 +137,7 @@ def learn(training: Training) -> Fitted:
     if groups is not None:
         coords, shape = coords.assign({groups.dim: groups.labels}), (len(groups.labels), *shape)
         operands["group"] = groups.codes
+    check_labels(forecast.name, settings, coords)
     if settings.method == "emos":
         forecast = as_moments(forecast)  # the one read of the ensemble, for the sums too
     group_count = 1 if groups is None else len(groups.labels)
@@ -143,7 +147,9 @@ def learn(training: Training) -> Fitted:
         fitted = fit_emos(training, forecast)
         arrays = later(partial(_with_entries, list(fitted)), arrays, *fitted.values())
     if settings.bounds_inferred:
-        arrays = later(with_range, arrays, observed_extremes(pair.observed))
+        arrays = later(
+            operator.or_, arrays, excess(pair.observed, training.weight, settings.bounds)
+        )
     return Fitted(settings, coords, shape, arrays)
 
 
@@ -185,11 +191,6 @@ def _with_entries(names: list[str], arrays: Arrays, *values: np.ndarray) -> Arra
     entries = dict(zip(names, map(np.asarray, values), strict=True))
     usable = arrays["n_cases"] - arrays["n_missing"]  # with a floor, zero spread is no obstacle
     return {**arrays, **entries, "count": usable * ~np.isnan(entries["theta"])}
-
-
-def with_range(arrays: Arrays, extremes: np.ndarray) -> Arrays:
-    lowest, highest = np.fmin.reduce(extremes, None), np.fmax.reduce(extremes, None)
-    return {**arrays, "observed_min": lowest, "observed_max": highest}
 
 
 def _check_group_dims(pair: Pair, groups: Groups, method: str) -> None:

@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.fitting.fit import learn, prepare, with_range
+from xvarscale.fitting.fit import learn, prepare
 from xvarscale.fitting.periods import join_periods
+from xvarscale.forecast import check_raw
 from xvarscale.inputs import pairing
 from xvarscale.inputs.labels import locate
 from xvarscale.inputs.units import conversion
 from xvarscale.methods import nll
 from xvarscale.methods.sums import SUMS, WEIGHTED_SUMS
 from xvarscale.model import Fitted, Model, Settings
-from xvarscale.model.fitted import Arrays, from_sums
+from xvarscale.model.fitted import EXCESS, Arrays, from_sums
 from xvarscale.model.model import fits_of
 from xvarscale.model.selecting import variables_in
 from xvarscale.reduce.deferred import later
@@ -61,8 +62,9 @@ def update(
     for name, selection in variables_in(data, model).items():
         old, settings = fits[name], fits[name].settings
         _check_has_sums(name, old)
-        options = selection | _remembered_roles(name, settings, roles)
+        options = selection | _remembered_roles(data, name, settings, roles)
         (pair,) = pairing.pair(data, _target_of(target, name), **options)
+        check_raw(pair.forecast)
         grouping = settings.groupby, settings.window
         training = prepare(pair, settings.method, weights, *grouping)
         bounded = replace(
@@ -77,13 +79,15 @@ def _target_of(target: Any, name: str) -> Any:
     return {name: target[name]} if isinstance(target, dict) and name in target else target
 
 
-def _remembered_roles(name: str, settings: Settings, given: dict[str, Any]) -> dict[str, Any]:
-    roles: dict[str, Any] = {"sample": settings.sample}
+def _remembered_roles(
+    data: xr.Dataset | xr.DataArray, name: str, settings: Settings, given: dict[str, Any]
+) -> dict[str, Any]:
+    has_same_names = all(dim in data.dims or dim in data.coords for dim in settings.sample)
+    roles: dict[str, Any] = {"sample": settings.sample} if has_same_names else {}
     if isinstance(settings.valid_time, str):
         roles["valid_time"] = settings.valid_time
     roles |= {key: value for key, value in given.items() if value is not None}
-    if settings.valid_time and "valid_time" not in roles:
-        raise ValueError(f"{name!r} was fitted with valid_time=. Pass the new forecasts' too.")
+    settings.check_valid_time(name, roles)
     return roles
 
 
@@ -155,12 +159,10 @@ def _positions(name: str, first: Fitted, other: Fitted) -> tuple[np.ndarray, ...
 
 def _add(settings: Settings, shape: tuple[int, ...], parts: list[Any], *fits: Arrays) -> Arrays:
     sums = {name: np.zeros(shape) for name in SUMS}
-    extremes = []
-    for (where, own_shape, (scale, offset), decay), arrays in zip(parts, fits, strict=True):
+    excess = dict.fromkeys(EXCESS if settings.bounds_inferred else (), np.zeros(()))
+    for (where, own_shape, (scale, _), decay), arrays in zip(parts, fits, strict=True):
         for name, total in sums.items():
             factor = decay * scale ** _UNIT_POWERS.get(name, 0) if name in WEIGHTED_SUMS else 1
             np.add.at(total, where, factor * np.broadcast_to(arrays[name], own_shape))
-        if settings.bounds_inferred:
-            extremes += [arrays[end] * scale + offset for end in ("observed_min", "observed_max")]
-    merged = from_sums(settings.method, sums)
-    return with_range(merged, np.array(extremes)) if extremes else merged
+        excess = {name: total + scale * arrays[name] for name, total in excess.items()}
+    return from_sums(settings.method, sums) | excess

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,10 @@ import pandas as pd
 import xarray as xr
 
 from xvarscale.forecast import Pair
+from xvarscale.inputs.coordinates import spread_over
 from xvarscale.model.settings import Period
+
+LONG_BREAK = timedelta(days=45)  # monthly starts are still one period
 
 
 def sample_times(pair: Pair) -> xr.Variable | None:
@@ -37,24 +41,48 @@ def start_numbers(pair: Pair) -> xr.Variable:
 
 def training_periods(pair: Pair) -> tuple[Period, ...]:
     """The times of the forecasts that have an observation, if the samples have times."""
-    times = sample_times(pair)
-    starts = _span(pair, times)
-    if not starts:
-        return ()
-    return (starts + (() if times is pair.valid_time else _span(pair, pair.valid_time)),)
-
-
-def _span(pair: Pair, times: xr.Variable | None) -> Period:
+    # A lone time counts too: its cases are then the places.
+    known = (times for times in (pair.start, pair.valid_time) if times is not None)
+    times = next(
+        (times for times in known if not times.ndim or set(times.dims) & set(pair.sample)), None
+    )
+    times = sample_times(pair) if times is None else times
     if times is None:
         return ()
-    values = times.values
-    if pair.has_observation is not None:
-        sizes = dict(times.sizes) | dict(pair.has_observation.sizes)
-        values = times.set_dims(sizes).values[pair.has_observation.set_dims(sizes).values]
-    values = values[~pd.isnull(values)]
-    if not values.size or not (values.dtype.kind in "Miuf" or hasattr(values.flat[0], "isoformat")):
+    both = (
+        [times] if pair.valid_time is None or pair.valid_time is times else [times, pair.valid_time]
+    )
+    columns = _observed_only(both, pair.has_observation)
+    if not columns[0].size or not all(map(_is_orderable, columns)):
         return ()
-    return _plain(values.min()), _plain(values.max())
+    return tuple(
+        tuple(_plain(end(column[run])) for column in columns for end in (np.min, np.max))
+        for run in _runs(columns[0])
+    )
+
+
+def _observed_only(times: list[xr.Variable], is_observed: xr.Variable | None) -> list[np.ndarray]:
+    """The times side by side, flat, where all are known and have an observation."""
+    keep = xr.Variable((), True) if is_observed is None else is_observed
+    dims = list(dict.fromkeys(dim for item in (*times, keep) for dim in item.dims))
+    mask, *columns = np.broadcast_arrays(
+        *(spread_over(item.values, item.dims, dims) for item in (keep, *times))
+    )
+    for column in columns:
+        mask = mask & ~pd.isnull(column)
+    return [column[mask] for column in columns]
+
+
+def _is_orderable(times: np.ndarray) -> bool:
+    return times.dtype.kind in "Miuf" or hasattr(times[0], "isoformat")
+
+
+def _runs(starts: np.ndarray) -> list[Any]:
+    """Indices of the starts between long breaks, such as those of one date's reforecasts."""
+    if starts.dtype.kind not in "MO":
+        return [slice(None)]
+    order = np.argsort(starts, kind="stable")
+    return np.split(order, 1 + np.flatnonzero(pd.to_timedelta(np.diff(starts[order])) > LONG_BREAK))
 
 
 def _plain(time: Any) -> Any:
@@ -77,7 +105,8 @@ def join_periods(name: str, periods: Iterable[Period]) -> tuple[Period, ...]:
         earlier, later = overlap
         raise ValueError(
             f"The training periods of {name!r} overlap: {earlier[0]} to {earlier[1]}, and "
-            f"{later[0]} to {later[1]}. Leave out the times that the model has already seen."
+            f"{later[0]} to {later[1]}. Leave out the times that the model has already seen. "
+            "If these are other cases within the same period, fit them together instead."
         )
     return tuple(ordered)
 

@@ -22,6 +22,8 @@ _REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 def dates(coord: xr.Variable) -> np.ndarray:
     """A time coordinate as naive UTC datetime64 or cftime; plain numbers stay as they are."""
     values = read(coord)
+    if values.dtype.kind == "M" and coord.encoding.get("dtype") == np.float32:
+        return _without_rounding_errors(values, coord.encoding.get("units"))
     if values.dtype.kind == "M" or not holds_dates(xr.Variable(coord.dims, values, coord.attrs)):
         return values
     if values.dtype.kind != "O":
@@ -36,6 +38,21 @@ def dates(coord: xr.Variable) -> np.ndarray:
             pd.to_datetime(values.ravel(), utc=True).tz_localize(None).values.reshape(coord.shape)
         )
     return values
+
+
+def _without_rounding_errors(values: np.ndarray, units: str | None) -> np.ndarray:
+    """Times that were stored as float32, on the round values that they stand for."""
+    times = pd.DatetimeIndex(values.ravel())
+    try:
+        reach = abs(
+            times - pd.Timestamp(str(units).partition(" since ")[2]).tz_localize(None)
+        ).max()
+    except ValueError:  # an epoch that pandas cannot reach, such as year 1
+        return values
+    error = reach * float(np.finfo(np.float32).eps)
+    step = next((s for s in ("1s", "1min", "15min") if pd.Timedelta(s) > 2 * error), "1h")
+    rounded = times.round(step)
+    return times.where(abs(rounded - times) > error, rounded).values.reshape(values.shape)
 
 
 def calendar_of(values: np.ndarray) -> str | None:

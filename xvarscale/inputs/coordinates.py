@@ -22,6 +22,8 @@ from xvarscale.inputs.roles import (
     time_roles,
 )
 
+# Lists the attributes that stand for scalar coordinates, where variables differ in them.
+OWN_SCALARS = "scalar_coordinates"
 FEW_CHUNKS = 1000  # work done chunk by chunk while building a graph goes unnoticed up to here
 
 
@@ -41,6 +43,9 @@ class Labels:
             for name, coord in obj.coords.variables.items()
             if not (coord.dtype.kind == "O" and getattr(coord, "level_names", None))
         }
+        for key in str(obj.attrs.get(OWN_SCALARS, "")).split():
+            if key in obj.attrs:
+                coords.setdefault(key, xr.Variable((), obj.attrs[key]))
         labels = cls(owner, dict(obj.sizes), coords)
         for name, coord in coords.items():
             if coord.ndim == 2 and labels.tells_place(name):  # joining files repeats it in time
@@ -54,6 +59,18 @@ class Labels:
             self.owner,
             {dim: size for dim, size in self.sizes.items() if dim not in gone},
             {k: v for k, v in self.coords.items() if k not in gone and gone.isdisjoint(v.dims)},
+        )
+
+    def with_lead(self, name: Hashable) -> Labels:
+        """Add valid time less start as ``name``, to one forecast that counts in valid time."""
+        start, valid = self.coords.get(self.roles.start), self.coords.get(self.roles.valid)
+        if self.roles.lead or start is None or valid is None or start.size != 1:
+            return self
+        if not (start.dtype.kind == valid.dtype.kind in "MO" and holds_dates(start)):
+            return self
+        elapsed = np.asarray(read(valid) - read(start).reshape(())).astype("m8[ns]")
+        return Labels(
+            self.owner, self.sizes, {**self.coords, name: xr.Variable(valid.dims, elapsed)}
         )
 
     @functools.cached_property

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from xvarscale.inputs.chunking import streamed
@@ -21,7 +22,7 @@ _INTEGER_FILLS = {
 }
 _FILL_KEYS = ("_FillValue", "missing_value")
 _PACKING_KEYS = ("scale_factor", "add_offset", "_Unsigned")
-_RANGE_KEYS = ("valid_range", "valid_min", "valid_max")
+RANGE_KEYS = ("valid_range", "valid_min", "valid_max")
 
 
 def readable(array: xr.DataArray, realization: str | None, what: str) -> xr.DataArray:
@@ -41,7 +42,7 @@ def readable(array: xr.DataArray, realization: str | None, what: str) -> xr.Data
     has_fill = any(np.any(attrs[key] == attrs[key]) for key in _FILL_KEYS if key in attrs)
     if has_fill or any(key in attrs for key in _PACKING_KEYS):
         array = _unpacked(array)
-    hole, limits = _unwritten_value(array), _valid_limits(array)
+    hole, limits = _hole(array), valid_limits(array)
     if hole is None and limits is None:
         return array
     # Arithmetic keeps the attributes and drops the encoding, so the range may be stale.
@@ -52,7 +53,7 @@ def readable(array: xr.DataArray, realization: str | None, what: str) -> xr.Data
     else:
         data = array.data.map_blocks(mask, dtype=_float_type(array.dtype))
     array = array.copy(deep=False, data=data)
-    array.attrs = {key: value for key, value in array.attrs.items() if key not in _RANGE_KEYS}
+    array.attrs = {key: value for key, value in array.attrs.items() if key not in RANGE_KEYS}
     return array
 
 
@@ -67,30 +68,45 @@ def _unpacked(array: xr.DataArray) -> xr.DataArray:
     return unpacked
 
 
-def _packing(array: xr.DataArray) -> tuple[float, float]:
+def _packing(array: xr.DataArray | xr.Variable) -> tuple[float, float]:
     encoding = array.encoding
     scale, offset = encoding.get("scale_factor", 1), encoding.get("add_offset", 0)
     return float(np.ravel(scale)[0]), float(np.ravel(offset)[0])
 
 
-def _unwritten_value(array: xr.DataArray) -> tuple[float, float] | None:
-    """The decoded value of a never-written cell, and how far rounding may have moved it."""
+def _hole(array: xr.DataArray) -> tuple[float, float] | None:
+    """The decoded value of a missing cell that xarray kept, and how far rounding may move it."""
     encoding = array.encoding
-    if "dtype" not in encoding or encoding.get("_FillValue") is not None or "_Unsigned" in encoding:
+    if "dtype" not in encoding or "_Unsigned" in encoding:
         return None
-    stored = np.dtype(encoding["dtype"])
-    scale, offset = _packing(array)
-    if stored.kind == "f":  # the kernels know this one, unless unpacking changed it
-        return None if scale == 1 else (FLOAT_FILL * scale, abs(FLOAT_FILL * scale) * 1e-6)
-    fill = _INTEGER_FILLS.get(stored.str[1:])
+    stored, (scale, offset) = np.dtype(encoding["dtype"]), _packing(array)
+    fill = _overlooked_marker(encoding.get("missing_value"), stored)
+    if fill is None and encoding.get("_FillValue") is None:
+        # The kernels know the float one, unless unpacking changed it.
+        fill = (
+            FLOAT_FILL if stored.kind == "f" and scale != 1 else _INTEGER_FILLS.get(stored.str[1:])
+        )
     if fill is None:
         return None
+    if stored.kind == "f":
+        return fill * scale + offset, abs(fill * scale) * 1e-6
     return fill * scale + offset, abs(scale) * max(0.5, abs(fill) * 2e-7 * (array.dtype == "f4"))
 
 
-def _valid_limits(array: xr.DataArray) -> tuple[float, float] | None:
+def _overlooked_marker(marker: object, stored: np.dtype) -> float | None:
+    """A ``missing_value`` that equals no stored number: text, or a double among float32."""
+    if isinstance(marker, str):
+        number = float(pd.to_numeric(marker, errors="coerce"))
+        return number if np.isfinite(number) else None
+    if isinstance(marker, float) and stored == np.float32 and abs(marker) < 1e38:
+        return float(marker) if float(np.float32(marker)) != marker else None
+    return None
+
+
+def valid_limits(array: xr.DataArray | xr.Variable) -> tuple[float, float] | None:
+    """The lowest and highest value that a variable's attributes allow, unpacked."""
     attrs = array.attrs
-    given = [np.ravel(attrs[key]) for key in _RANGE_KEYS if key in attrs]
+    given = [np.ravel(attrs[key]) for key in RANGE_KEYS if key in attrs]
     if not given or any(limit.dtype.kind not in "fiu" for limit in given):
         return None
     whole = np.ravel(attrs.get("valid_range", (-np.inf, np.inf)))

@@ -49,11 +49,12 @@ def locate(
     -------
     For each of `dims`, integer positions along it, on the forecast's own dims.
     """
-    matcher = Matcher(
-        Labels.of(cells, "the model"),
-        Labels.of(forecast, f"forecast {forecast.name or UNNAMED!r}"),
-        remedy='Select the labels it was trained on, or pass fallback="raw" or "pooled"',
-    )
+    trained = Labels.of(cells, "the model")
+    wanted = Labels.of(forecast, f"forecast {forecast.name or UNNAMED!r}")
+    if (lead := trained.coords.get(trained.roles.lead)) is not None and lead.dtype.kind == "m":
+        wanted = wanted.with_lead(trained.roles.lead)
+    remedy = 'Select the labels it was trained on, or pass fallback="raw" or "pooled"'
+    matcher = Matcher(trained, wanted, remedy=remedy)
     matcher.check_scalars()
     positions = matcher.match(dims, optional=dims if allow_unknown else ())
     return {dim: positions[dim] for dim in dims}
@@ -304,10 +305,15 @@ class Matcher:
                 f"{self.wanted.sizes[partner]} in {self.wanted.owner}, and no labels that both "
                 "share. Use assign_coords to label it on both sides"
             )
+        start = self.wanted.roles.start
+        lacks_lead = self.source.meanings[dim] == "lead" and start and not self.wanted.roles.lead
+        hint = f". A file of one start gets its leads when opened with along={start!r}"
+        hint = hint if lacks_lead else ""
         return ValueError(
             f"{self.wanted.owner}, with dims {list(self.wanted.sizes)}, has nothing to match the "
             f"dim {dim!r} (length {size}) of {self.source.owner}. Rename the dim if it is spelled "
             "otherwise, or select one of its labels and keep that as a coordinate on both sides"
+            + hint
         )
 
 

@@ -140,6 +140,7 @@ def pair_forecast(
         valid_time=None if isinstance(valid, UnknownTimeError) else valid,
         has_observation=present,
         units_converted=units_converted,
+        observed_attrs=observed.attrs,
     )
 
 

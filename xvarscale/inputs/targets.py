@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Hashable, Mapping
 
 import pandas as pd
@@ -13,6 +14,7 @@ from xvarscale.inputs import calendars
 from xvarscale.inputs.roles import find_time_roles
 
 Target = str | Mapping[str, "str | xr.DataArray"] | xr.DataArray | xr.Dataset
+_INTERVAL = "varscale_interval"
 
 
 def by_name_if_held(data: xr.Dataset | xr.DataArray, target: Target) -> Target:
@@ -119,6 +121,18 @@ def check_same_quantity(forecast: Forecast, observed: xr.DataArray) -> None:
             f"have {names[1][0]!r}. Choose the forecasts they belong to with variables=, or pair "
             "them by name with target={forecast: observations}"
         )
+    ours, theirs = extreme_of(forecast.values.attrs), extreme_of(observed.attrs)
+    if ours and theirs and ours != theirs:
+        raise ValueError(
+            f"by their cell_methods, forecast {forecast.name!r} is a {ours} over time, but its "
+            f"observations are a {theirs}. Pass the observed {ours}"
+        )
+
+
+def extreme_of(attrs: Mapping) -> str | None:
+    """Whether values are the ``maximum`` or ``minimum`` over time, which share a standard name."""
+    found = re.search(r"time: *(maximum|minimum)", str(attrs.get("cell_methods", "")))
+    return found[1] if found else None
 
 
 def check_same_interval(
@@ -138,7 +152,16 @@ def check_same_interval(
         )
 
 
+def with_interval(array: xr.DataArray, holder: xr.Dataset) -> xr.DataArray:
+    """A Dataset's variable that still knows the length of its time bounds, on its own."""
+    array = array.copy(deep=False)
+    array.encoding[_INTERVAL] = _interval_in_hours(array, holder)
+    return array
+
+
 def _interval_in_hours(array: xr.DataArray, holder: xr.Dataset | xr.DataArray) -> float | None:
+    if _INTERVAL in array.encoding:
+        return array.encoding[_INTERVAL]
     if isinstance(holder, xr.DataArray) or 2 not in holder.sizes.values():
         return None
     if "time: point" in str(array.attrs.get("cell_methods")):

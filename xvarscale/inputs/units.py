@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import re
 
 import xarray as xr
 
@@ -20,14 +21,12 @@ _UNSTATED = {"", "unknown", "none", "n/a", "-", "~", "?"}
 # Usual in forecast files, but unknown to UDUNITS or read as something else (C is a coulomb).
 _SPELLINGS = {
     "C": "degC",
-    "deg C": "degC",
-    "degree C": "degC",
-    "degrees C": "degC",
-    "degrees Celsius": "degC",
     "F": "degF",
-    "deg K": "K",
     "mb": "hPa",
+    "hpa": "hPa",
+    "mph": "mile/hour",
     "gpm": "m",
+    "gpdm": "dam",
     "m of water equivalent": "m",
     "(0 - 1)": "1",
     "fraction": "1",
@@ -36,6 +35,13 @@ _SPELLINGS = {
     "psu": "1e-3",
     "PSU": "1e-3",
 }
+# UDUNITS would take "degrees K" for an angle times a temperature.
+_DEGREES = re.compile(r"deg(?:rees?)?[ _.]*(c|f|k)(?:elsius|entigrade|ahrenheit|elvin)?", re.I)
+
+
+def _for_udunits(units: str) -> str:
+    degrees = _DEGREES.fullmatch(units)
+    return f"deg{degrees[1].upper()}" if degrees else _SPELLINGS.get(units, units)
 
 
 def units_of(array: xr.DataArray | xr.Variable) -> str | None:
@@ -57,7 +63,7 @@ def time_unit(units: object) -> str | None:
 
 def squared(units: str | None) -> str | None:
     """The units of a variance."""
-    return None if units is None else f"({_SPELLINGS.get(units, units)})^2"
+    return None if units is None else f"({_for_udunits(units)})^2"
 
 
 def conversion(source: str | None, target: str | None, what: str) -> tuple[float, float]:
@@ -74,7 +80,7 @@ def conversion(source: str | None, target: str | None, what: str) -> tuple[float
     if source is None or target is None or source == target:
         return 1.0, 0.0
     try:
-        return _linear_map(_SPELLINGS.get(source, source), _SPELLINGS.get(target, target))
+        return _linear_map(_for_udunits(source), _for_udunits(target))
     except ValueError as error:
         raise ValueError(
             f"{what}: cannot convert units {source!r} to {target!r}. Check that these are the "

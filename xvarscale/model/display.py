@@ -94,4 +94,4 @@ def _describe_periods(periods: tuple) -> str:
         return ""
     ends = periods[0][0], max(period[1] for period in periods)
     first, last = (str(end).removesuffix("T00:00:00") for end in ends)
-    return f"{first} to {last}" + (f", in {len(periods)} periods" if len(periods) > 1 else "")
+    return f"{first} to {last}"

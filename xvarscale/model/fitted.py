@@ -25,11 +25,16 @@ _EMOS = {
     "floor": "calibrated variance of a forecast without spread",
 }
 _POOLED_EMOS = {f"pooled_{name}": f"{name} for an untrained cell" for name in (*_THETA, *_EMOS)}
-_RANGE = {"observed_min": "lowest observation", "observed_max": "highest observation"}
-_LONG_NAMES = _THETA | _COUNT | _EMOS | _POOLED_EMOS | _RANGE | SUMS
-_SCALARS = _POOLED_EMOS | _RANGE
+EXCESS = {
+    "observed_magnitude": "sum of the observations' absolute values",
+    "observed_below": "sum of the observations' distances below the lower bound",
+    "observed_above": "sum of the observations' distances above the upper bound",
+}
+_LONG_NAMES = _THETA | _COUNT | _EMOS | _POOLED_EMOS | EXCESS | SUMS
+_SCALARS = _POOLED_EMOS | EXCESS
 
-BOUND_TOLERANCE = 1e-3  # of the observed range: packing leaves rain a little below 0
+# Of the observed magnitude. Packing and odd gauges leave rain a little below 0; anomalies, half.
+BOUND_TOLERANCE = 0.02
 
 
 @dataclass(eq=False)
@@ -94,16 +99,21 @@ def bounds_in_force(settings: Settings, arrays: Arrays) -> Bounds | None:
     """The bounds on the products. Inferred ones lapse for data, such as anomalies, beyond them."""
     if settings.bounds is None or not settings.bounds_inferred:
         return settings.bounds
-    lowest, highest = arrays["observed_min"], arrays["observed_max"]
-    slack, (lower, upper) = BOUND_TOLERANCE * (highest - lowest), settings.bounds
-    if lower is not None and lowest < lower - slack:
+    slack, (lower, upper) = BOUND_TOLERANCE * arrays["observed_magnitude"], settings.bounds
+    if arrays["observed_below"] > slack:
         return None
-    return lower, None if upper is None or highest > upper + slack else upper
+    return lower, None if arrays["observed_above"] > slack else upper
+
+
+def check_labels(name: str, settings: Settings, coords: xr.Coordinates) -> None:
+    """Refuse a dim or coordinate whose name the model needs for a parameter."""
+    if taken := [key for key in _all_names(settings) if key in coords or key in settings.dims]:
+        raise ValueError(f"A model uses the names {taken} itself. Rename these labels of {name!r}.")
 
 
 def _all_names(settings: Settings) -> list[str]:
     emos = [*_EMOS, *_POOLED_EMOS] if settings.method == "emos" else []
-    return [*_THETA, *_COUNT, *SUMS, *emos, *(_RANGE if settings.bounds_inferred else ())]
+    return [*_THETA, *_COUNT, *SUMS, *emos, *(EXCESS if settings.bounds_inferred else ())]
 
 
 def _stored_arrays(settings: Settings, parameters: xr.Dataset) -> dict[str, np.ndarray]:

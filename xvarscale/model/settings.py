@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, fields
-from math import inf
 from types import NoneType
 from typing import Any
+
+import numpy as np
 
 from xvarscale.methods import METHODS
 
@@ -41,6 +42,14 @@ class Settings:
         """The dims of the parameters."""
         return self.feature if self.group_dim is None else (self.group_dim, *self.feature)
 
+    def check_valid_time(self, name: str, roles: dict[str, Any]) -> None:
+        """Refuse to detect the valid times of new data if the fit was told them."""
+        if self.valid_time is True and "valid_time" not in roles:
+            raise ValueError(
+                f"{name!r} was fitted with valid_time=, or from the shell with an offset or a lead "
+                "unit. Say in the same way when these forecasts verify."
+            )
+
     def to_stored(self) -> dict[str, Any]:
         """As JSON-able data."""
         return asdict(self)
@@ -58,14 +67,20 @@ class Settings:
         return settings
 
 
+def bounds_array(bounds: Bounds | None) -> np.ndarray:
+    """The lower and upper bound, infinite where there is none."""
+    lower, upper = bounds or (None, None)
+    return np.array([-np.inf if lower is None else lower, np.inf if upper is None else upper])
+
+
 def _check_consistent(settings: Settings) -> None:
     roles, periods = [*settings.dims, settings.realization], settings.periods
-    lower, upper = settings.bounds or (None, None)
+    lower, upper = bounds_array(settings.bounds)
     if (settings.groupby is None) != (settings.group_dim is None):
         raise ValueError("its groups are not valid")
     if len(set(roles)) < len(roles):
         raise ValueError("a dim has two roles")
-    if not (-inf if lower is None else lower) < (inf if upper is None else upper):
+    if not lower < upper:
         raise ValueError("its bounds are not in order")
     if settings.window is not None and settings.window >= (settings.cycle or 0):
         raise ValueError("its window does not fit its groups")

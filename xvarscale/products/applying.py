@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.forecast import Forecast
+from xvarscale.forecast import Forecast, check_raw
 from xvarscale.groups import case_labels, cycle_length
 from xvarscale.inputs.forecasts import find_forecasts
 from xvarscale.inputs.labels import locate
@@ -26,7 +26,6 @@ from xvarscale.reduce.blocks import Operands
 from xvarscale.reduce.cases import map_cases
 from xvarscale.reduce.deferred import after, is_lazy, later, pick
 
-CALIBRATED = "varscale_calibrated"  # the attribute that marks an output, and names the method
 FALLBACKS = (None, "raw", "pooled")
 _PARAMETER, _GROUP, _BOUND = "varscale_parameter", "varscale_group", "varscale_bound"
 
@@ -134,11 +133,7 @@ def _check(forecast: Forecast, fit: Fitted, fallback: str | None) -> None:
         raise ValueError(f"fallback must be 'raw' or 'pooled', not {fallback!r}.")
     if fallback == "pooled" and "sum_weight" not in fit.names:
         raise ValueError("This model holds only θ, so nothing can be pooled. Use fallback='raw'.")
-    if CALIBRATED in forecast.values.attrs:
-        raise ValueError(
-            f"{forecast.name!r} is already calibrated. Use the raw forecast, or delete its "
-            f"attribute {CALIBRATED!r} if you do mean to calibrate it twice."
-        )
+    check_raw(forecast)
 
 
 def _lost_degrees(forecast: Forecast, fit: Fitted, formula: str) -> int:
@@ -170,6 +165,8 @@ def _locate_groups(
             f"Only one of {forecast.name!r} and its model has a 360-day calendar, so their days "
             "of the year differ. Use `convert_calendar` on the forecast."
         )
+    if settings.cycle == 365:  # trained without leap years
+        labels = labels.clip(max=365)
     known = fit.coords.indexes[settings.group_dim]
     positions = known.get_indexer(labels.values.ravel()).reshape(labels.shape)
     unknown = (positions < 0) & labels.notnull().values

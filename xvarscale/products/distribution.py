@@ -27,6 +27,7 @@ from xvarscale.products.outputs import (
 )
 
 _QUANTITY = ("units", "standard_name")
+_IDENTITY = ("standard_name", "GRIB_paramId", "GRIB_shortName", "GRIB_name", "GRIB_cfName")
 _LEVEL = "varscale_level"
 
 
@@ -45,7 +46,7 @@ def _moments(application: Application) -> dict[Any, xr.Variable]:
     values, spread, dtype = forecast.values, forecast.spread, float_dtype(forecast.values)
     mean, stddev = application.run(partial(predict, dtype=dtype), [dtype, dtype])
     if spread is None:
-        about_stddev = {"long_name": f"calibrated stddev of {what}", "standard_name": None}
+        about_stddev = dict.fromkeys(_IDENTITY) | {"long_name": f"calibrated stddev of {what}"}
         return {
             f"{forecast.name}_mean": label(mean, values, application, long_name=f"mean of {what}"),
             f"{forecast.name}_stddev": label(stddev, values, application, **about_stddev),
@@ -101,6 +102,8 @@ def exceedance(data: Data, threshold: Any, model: Model, **options: Any) -> Data
         dim = "threshold" if len(matched) == 1 else f"{name}_threshold"
         coords[dim] = levels = _thresholds(threshold[name], dim, application.forecast)
         levels.attrs = {key: values.attrs[key] for key in _QUANTITY if key in values.attrs}
+        if "quantile" in getattr(threshold[name], "indexes", ()):
+            coords["quantile"] = threshold[name]["quantile"].variable
         levels.attrs["long_name"] = f"threshold of {long_name(application)}"
         outputs[f"{name}_exceedance"] = result = label(
             _at_levels(application, levels, exceedance=True),
@@ -128,6 +131,9 @@ def _thresholds(threshold: Any, dim: str, forecast: Forecast) -> xr.Variable:
     scale, offset = conversion(threshold.attrs.get("units"), values.attrs.get("units"), "threshold")
     if threshold.dims in ((dim,), ("threshold",)):
         return _levels(threshold, dim, "threshold") * scale + offset
+    if "quantile" in threshold.dims and "quantile" not in values.dims:  # several fields at once
+        fields = [_thresholds(one, dim, forecast) for one in threshold.transpose("quantile", ...)]
+        return xr.Variable.concat(fields, "quantile")
     field = align_to(threshold, values, "threshold")
     if forecast.realization in field.dims:
         raise ValueError(f"A threshold cannot vary along the member dim {forecast.realization!r}.")

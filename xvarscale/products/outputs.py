@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xvarscale.forecast import CALIBRATED
 from xvarscale.model.attaching import Data, without_model
-from xvarscale.products.applying import CALIBRATED, Application
+from xvarscale.products.applying import Application
 from xvarscale.version import __version__
 
 # Widened values would wrap around the input's packing, or be masked by its range.

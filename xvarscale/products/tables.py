@@ -10,7 +10,7 @@ from xvarscale.kernels.predict import TABLE_DEFAULTS, TABLE_ROWS
 from xvarscale.methods import FORMULAS
 from xvarscale.methods.sums import SUMS
 from xvarscale.model.fitted import Arrays, bounds_in_force
-from xvarscale.model.settings import Settings
+from xvarscale.model.settings import Settings, bounds_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +49,7 @@ def build_table(plan: TablePlan, arrays: Arrays) -> dict[str, np.ndarray]:
         intercept, slope, floor = table[2:]
         intercept[...] = (intercept + (slope - 1) * offset) / scale
         floor /= scale**2
-    lower, upper = bounds_in_force(plan.settings, arrays) or (None, None)
-    bounds = np.array([-np.inf if lower is None else lower, np.inf if upper is None else upper])
+    bounds = bounds_array(bounds_in_force(plan.settings, arrays))
     return {"table": table, "bounds": (bounds - offset) / scale, "untrained": untrained}
 
 

@@ -15,21 +15,21 @@ import numpy as np
 import xarray as xr
 from scipy.sparse import csr_array
 
-from xvarscale.fitting.bounds import observed_extremes
-from xvarscale.fitting.fit import Training, fit_emos, from_totals, sum_block, with_range
+from xvarscale.fitting.bounds import excess
+from xvarscale.fitting.fit import Training, fit_emos, from_totals, sum_block
 from xvarscale.forecast import EnsembleMoments
 from xvarscale.kernels.predict import TABLE_DEFAULTS, TABLE_ROWS
 from xvarscale.kernels.sums import Partial
 from xvarscale.methods import FORMULAS
 from xvarscale.methods.sums import quotient
 from xvarscale.model.fitted import Arrays, bounds_in_force
-from xvarscale.model.settings import Settings
+from xvarscale.model.settings import Settings, bounds_array
 from xvarscale.products.tables import TablePlan, build_table
 from xvarscale.reduce.cells import sum_by_cell
 from xvarscale.reduce.deferred import later, pick
 from xvarscale.verification.folds import Folds, flattened, joint_sizes
 from xvarscale.verification.jackknife import margin
-from xvarscale.verification.scoring import Entrant, Lineup, bounds_array
+from xvarscale.verification.scoring import Entrant, Lineup
 
 CONSTANT = "constant"
 THETAS = ("theta", "theta_lower", "theta_upper")
@@ -96,7 +96,7 @@ def refit(
         table = pick(fitted, name, (rows, len(slot_folds), *plan.cell_shape))
         dims = ("varscale_parameter", "varscale_group", *pair.feature)
         gaussians[name] = Entrant(xr.Variable(dims, table), _lost_degrees(name, settings))
-    bounds = xr.Variable("varscale_bound", _bounds(settings, pair.observed))
+    bounds = xr.Variable("varscale_bound", _bounds(training))
     lineup = Lineup(moments, pair.observed, training.weight, pair.feature, bounds, gaussians)
     dims, shape = ("forecast", *settings.dims), (2 + len(methods), *plan.model_shape)
     thetas = {name: xr.Variable(dims, pick(fitted, name, shape)) for name in THETAS}
@@ -136,18 +136,36 @@ def _lost_degrees(method: str, settings: Settings) -> int:
     return lost if (settings.ensemble_size or 0) > lost else 0
 
 
-def _bounds(settings: Settings, observed: xr.Variable) -> Any:
+def _bounds(training: Training) -> Any:
+    settings = training.settings
     if not settings.bounds_inferred:
         return bounds_array(settings.bounds)
-    return pick(later(partial(_in_force, settings), observed_extremes(observed)), "bounds", (2,))
+    sums = excess(training.pair.observed, training.weight, settings.bounds)
+    return pick(later(partial(_in_force, settings), sums), "bounds", (2,))
 
 
-def _in_force(settings: Settings, extremes: np.ndarray) -> Arrays:
-    return {"bounds": bounds_array(bounds_in_force(settings, with_range({}, extremes)))}
+def _in_force(settings: Settings, sums: Arrays) -> Arrays:
+    return {"bounds": bounds_array(bounds_in_force(settings, sums))}
+
+
+def _check_folds_can_train(plan: Plan, totals: Partial) -> None:
+    """Refuse folds in which no case would meet a trained model."""
+    usable = totals.sums["n_cases"] > totals.sums.get("n_missing", 0)
+    has_cases = usable.reshape(len(usable), -1).any(1)
+    folds, groups = plan.pools.fold[has_cases], plan.pools.group[has_cases]
+    if plan.settings.window:  # groups train their neighbours
+        groups = np.zeros_like(groups)
+    if len(np.unique([folds, groups], axis=1).T) <= len(np.unique(groups)):
+        raise ValueError(
+            "No fold can be predicted from the others, as all observed cases"
+            f"{' of each group' * bool(plan.settings.groupby)} lie in one fold. Drop the starts "
+            "without observations, or choose other folds."
+        )
 
 
 def _fit_all(plan: Plan, totals: Partial, *emos: Arrays) -> Arrays:
     """Each forecast's table over the slots, and θ with its limits."""
+    _check_folds_can_train(plan, totals)
     folds = len(plan.slots)
     tables: dict[str, list[np.ndarray]] = {name: [] for name in (CONSTANT, *plan.methods)}
     thetas = np.empty((1 + folds, len(plan.methods), *plan.model_shape))

@@ -14,7 +14,6 @@ from xvarscale.fitting.fit import check_weight
 from xvarscale.forecast import Forecast
 from xvarscale.kernels.moments import Source
 from xvarscale.kernels.scores import Contest, Tally, Wanted, score
-from xvarscale.model.settings import Bounds
 from xvarscale.reduce.deferred import is_lazy, later, pick
 from xvarscale.verification.formulas import Scores, cell_scores, spread_against_error
 from xvarscale.verification.request import SCORES, SPREAD_ERROR, Request
@@ -64,12 +63,6 @@ class Lineup:
         """Of the Gaussians, and of the members."""
         kinds = self.gaussians.values(), self.members
         return tuple([entrant.lost_degrees for entrant in entrants] for entrants in kinds)
-
-
-def bounds_array(bounds: Bounds | None) -> np.ndarray:
-    """The lower and upper bound, infinite where there is none."""
-    lower, upper = bounds or (None, None)
-    return np.array([-np.inf if lower is None else lower, np.inf if upper is None else upper])
 
 
 def contest_of(

@@ -16,6 +16,7 @@ from xvarscale.inputs.forecasts import as_names
 from xvarscale.model import Fitted, Model
 from xvarscale.model.model import fits_of
 from xvarscale.model.selecting import variables_in
+from xvarscale.model.settings import bounds_array
 from xvarscale.products.applying import apply_to
 from xvarscale.reduce.deferred import after, is_lazy
 from xvarscale.verification.netcal_scores import netcal_variables
@@ -24,7 +25,6 @@ from xvarscale.verification.results import check_dims, gathered, labelled
 from xvarscale.verification.scoring import (
     Entrant,
     Lineup,
-    bounds_array,
     score_variables,
     tally_scores,
 )
@@ -46,6 +46,8 @@ def verify(
     **roles: Any,
 ) -> xr.Dataset:
     """Score every forecast variable. The accessor's ``verify`` documents the arguments."""
+    if options := [key for key in roles if key in ("method", "groupby", "window")]:
+        raise TypeError(f"{options} are options of `fit`. Pass `verify` the model that it gives.")
     matches: list[tuple[Pair, Fitted | None]]
     if model is None:
         matches = [(pair, None) for pair in pairing.pair(data, target, **roles)]
@@ -109,8 +111,7 @@ def _remembered_roles(
     data: xr.Dataset | xr.DataArray, name: str, fit: Fitted, given: dict[str, Any]
 ) -> dict[str, Any]:
     settings, roles = fit.settings, dict[str, Any]()
-    if settings.valid_time is True and "valid_time" not in given:
-        raise ValueError(f"{name!r} was fitted with valid_time=. Pass these forecasts' too.")
+    settings.check_valid_time(name, given)
     if settings.valid_time:
         roles["valid_time"] = settings.valid_time
     has_same_names = all(dim in data.dims or dim in data.coords for dim in settings.feature)

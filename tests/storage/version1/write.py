@@ -12,6 +12,7 @@ FITS = {
     "nll": {},
     "grouped": {"method": "ratio", "groupby": "time.season", "bounds": (275, None)},
     "emos": {"method": "emos"},
+    "bounded": {},
 }
 
 
@@ -23,6 +24,8 @@ def main(folder: Path) -> None:
     training = ds.isel(time=slice(104))
     new = ds[["t2m"]].isel(time=slice(104, None), member=slice(5))
     for name, options in FITS.items():
+        if name == "bounded":  # a name from which bounds are inferred
+            training.obs.attrs["long_name"] = "rainfall temperature"
         model = training.varscale.fit("obs", **options)
         model.save(folder / f"{name}.nc")
         model.save(folder / f"{name}.pt")

@@ -8,10 +8,11 @@ from typing import Any
 import xarray as xr
 
 from xvarscale.inputs.archive.parts import Part, same_entry
+from xvarscale.inputs.decoding import RANGE_KEYS
+from xvarscale.inputs.targets import extreme_of
 from xvarscale.inputs.units import conversion, units_of
 
 PACKING = ("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
-PACKED_RANGES = ("valid_range", "valid_min", "valid_max")  # in stored numbers, not in values
 LAYOUT = (
     *("chunks", "chunksizes", "contiguous", "original_shape", "preferred_chunks", "shards"),
     *("coordinates", "source"),
@@ -55,7 +56,7 @@ def described(
         # One file's packing would wrap another's values around.
         _drop(encoding, PACKING)
         if any(each.encoding.keys() & {"scale_factor", "add_offset"} for each in variables):
-            _drop(joined.attrs, PACKED_RANGES)
+            _drop(joined.attrs, RANGE_KEYS)  # which are in stored numbers
     if "_FillValue" in encoding and not same_entry(
         encoding["_FillValue"], encoding.get("missing_value")
     ):
@@ -75,7 +76,17 @@ def _common_meaning(name: Hashable, sources: Mapping[Part, xr.Variable]) -> dict
         raise _mixed(name, "units", units)
     if len(names) > 1:
         raise _mixed(name, "standard_name", names)
+    extremes = {extreme_of(variable.attrs): part for part, variable in sources.items()}
+    if len(extremes.keys() - {None}) > 1:
+        raise _mixed(name, "cell_methods", extremes)
     return {} if usual is None else {"units": sources[units[usual]].attrs["units"]}
+
+
+def check_all_state_units(name: Hashable, sources: Mapping[Part, xr.Variable]) -> None:
+    """Refuse to lend one file's units to another that gives none."""
+    units = {units_of(variable): part for part, variable in sources.items()}
+    if len(units) > 1 and None in units:
+        raise _mixed(name, "units", units)
 
 
 def _mixed(name: Hashable, key: str, examples: Mapping[Any, Part]) -> ValueError:

@@ -10,6 +10,7 @@ from typing import Any
 import xarray as xr
 
 HORIZONTAL_DIMS = ("latitude", "longitude", "x", "y", "values")  # as cfgrib names them
+FIELD_KEYS = ("paramId", "md5GridSection")
 
 
 def open_grib(path: Path, options: Mapping[str, Any]) -> list[xr.Dataset]:
@@ -23,31 +24,34 @@ def open_grib(path: Path, options: Mapping[str, Any]) -> list[xr.Dataset]:
         try:
             return [
                 dataset
-                for parameter in _parameters(path, wanted, options)
-                for dataset in _hypercubes(path, {**wanted, "paramId": parameter}, options)
+                for field in _fields(path, wanted, options)
+                for dataset in _hypercubes(path, {**wanted, **field}, options)
             ]
         except CodesInternalError as error:
             raise ValueError(f"ecCodes reports: {error}") from error
 
 
-def _parameters(path: Path, wanted: Mapping[str, Any], options: Mapping[str, Any]) -> list[int]:
-    """The parameters in a file. Of repeated messages cfgrib would silently keep the first."""
+def _fields(path: Path, wanted: Mapping[str, Any], options: Mapping[str, Any]) -> list[dict]:
+    """Filters for each parameter and grid in a file.
+
+    Left alone, cfgrib gives all messages the first one's grid, and drops repeated ones silently.
+    """
     from cfgrib import FileStream
     from cfgrib.dataset import compute_index_keys, open_fileindex
 
-    keys = compute_index_keys(options.get("time_dims", ("time", "step")))
+    keys = [*compute_index_keys(options.get("time_dims", ("time", "step"))), *FIELD_KEYS]
     stream = FileStream(str(path), errors="raise")
     index = open_fileindex(stream, options["indexpath"], keys, filter_by_keys=wanted)
-    parameters = []
+    fields = []
     for header, messages in index.field_ids_index:
-        parameters.append(header[index.index_keys.index("paramId")])
+        fields.append(tuple(header[index.index_keys.index(key)] for key in FIELD_KEYS))
         if len(messages) > 1:
             raise ValueError(
-                f"{len(messages)} of its messages hold parameter {parameters[-1]} for the same "
+                f"{len(messages)} of its messages hold parameter {fields[-1][0]} for the same "
                 "member, time and level; remove the duplicates, or choose among them with "
                 "grib_options={'filter_by_keys': ...}"
             )
-    return list(dict.fromkeys(parameters))
+    return [dict(zip(FIELD_KEYS, field, strict=True)) for field in dict.fromkeys(fields)]
 
 
 def _hypercubes(

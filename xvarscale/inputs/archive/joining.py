@@ -10,10 +10,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xvarscale.inputs.archive.attributes import agreed, described
+from xvarscale.inputs.archive.attributes import agreed, check_all_state_units, described
 from xvarscale.inputs.archive.axes import Axis
 from xvarscale.inputs.archive.mosaic import Disagreement, Mosaic, Tile
 from xvarscale.inputs.archive.parts import Part, Variables, bounds_names, name_files, same_values
+from xvarscale.inputs.coordinates import OWN_SCALARS, Labels
+from xvarscale.inputs.decoding import RANGE_KEYS
+from xvarscale.inputs.projections import check_same_projection
 from xvarscale.inputs.roles import TABLE, holds_dates, meaning
 
 Sources = dict[Part, xr.Variable]  # one variable, in each file that has it
@@ -37,7 +40,9 @@ def join(parts: Sequence[Part], axes: Sequence[Axis], chunks: Mapping[Hashable, 
         fields[name] = _join_field(name, sources, axes, chunks)
         for level, values in levels.items():
             if (value := values.get(next(iter(sources)))) is not None:
-                fields[name].attrs[level] = value.values[()]
+                attrs = fields[name].attrs
+                attrs[level] = value.values[()]
+                attrs[OWN_SCALARS] = f"{attrs.get(OWN_SCALARS, '')} {level}".strip()
             fields[name].encoding.pop("coordinates", None)
 
     data_names = {name for part in parts for name in part.metadata.keys() - part.coordinate_names}
@@ -59,13 +64,13 @@ def _by_name(parts: Iterable[Part], kind: str) -> dict[Hashable, Sources]:
     return dict(sources)
 
 
-def _mosaic(name: Hashable, sources: Sources, axes: Sequence[Axis]) -> Mosaic:
+def _mosaic(name: Hashable, sources: Sources, axes: Sequence[Axis], masks: bool = False) -> Mosaic:
     """Lay the sources out along ``axes``. Dims that no file has come first."""
     sizes = {axis.dim: axis.labels.size for axis in axes}
     widest = max(sources.values(), key=lambda variable: variable.ndim)
     new = {dim: size for dim, size in sizes.items() if dim not in widest.dims}
     tiles = [
-        Tile(part.path, variable, {axis.dim: axis.positions[part] for axis in axes})
+        Tile(part.path, variable, {axis.dim: axis.positions[part] for axis in axes}, masks)
         for part, variable in sources.items()
     ]
     return Mosaic(name, {**new, **widest.sizes, **sizes}, tiles)
@@ -77,7 +82,7 @@ def _join_field(
     own = [axis for axis in axes if any(_runs_along(axis, *source) for source in sources.items())]
     own = [axis for axis in own if not _is_repeated_along(axis, sources)]
     _check_same_form(name, sources, own)
-    mosaic = _mosaic(name, sources, own)
+    mosaic = _mosaic(name, sources, own, masks=len(sources) > 1)
     first = next(iter(sources))
     if mosaic.copies.max() > 1 and _spans_its_file(sources[first], first):
         raise _duplicates(mosaic, own)
@@ -88,7 +93,11 @@ def _join_field(
         if (label := first.label(name)) is not None and label.dims
     }
     lazy = mosaic.lazy(dims.get(first.member), dims.get(first.times.start), chunks)
-    return described(lazy, name, sources, has_gaps=not mosaic.copies.all())
+    field = described(lazy, name, sources, has_gaps=mosaic.has_gaps)
+    check_all_state_units(name, sources)
+    if mosaic.masks:  # each file's range has been applied
+        field.attrs = {key: value for key, value in field.attrs.items() if key not in RANGE_KEYS}
+    return field
 
 
 def _runs_along(axis: Axis, part: Part, variable: xr.Variable) -> bool:
@@ -156,6 +165,8 @@ def _join_metadata(metadata: Mapping[Hashable, Sources], axes: Sequence[Axis]) -
         if name in joined:
             continue
         first = next(iter(sources.values()))
+        if "grid_mapping_name" in first.attrs:
+            _check_projections(name, sources)
         is_placed = any(axis.dim in each.dims for axis in axes for each in sources.values())
         if not is_placed and len(groups := _grouped(sources)) == 1:
             joined[name] = described(first.copy(deep=False), name, sources, has_gaps=False)
@@ -167,6 +178,13 @@ def _join_metadata(metadata: Mapping[Hashable, Sources], axes: Sequence[Axis]) -
         if not np.any(pd.isna(variable.values)):
             variable.encoding.setdefault("_FillValue", None)  # CF allows none on a coordinate
     return joined
+
+
+def _check_projections(name: Hashable, sources: Sources) -> None:
+    first, *others = (Labels(part.path, {}, {name: mapping}) for part, mapping in sources.items())
+    for other in others:
+        if other.coords[name] is not first.coords[name]:
+            check_same_projection(first, other)
 
 
 def _moving_names(metadata: Mapping[Hashable, Sources], axes: Sequence[Axis]) -> set[Hashable]:
@@ -204,7 +222,7 @@ def _follow(name: Hashable, sources: Sources, axes: Sequence[Axis]) -> xr.Variab
                 spread = xr.Variable(mosaic.dims, mosaic[()])
             except Disagreement:
                 continue
-            return described(spread, name, sources, has_gaps=not mosaic.copies.all())
+            return described(spread, name, sources, has_gaps=mosaic.has_gaps)
     raise _different_grids(name, _grouped(sources))
 
 
@@ -263,7 +281,7 @@ def _different_grids(name: Hashable, groups: Sequence[Sources]) -> ValueError:
         for group in groups[:GRIDS_NAMED]
     )
     variable = next(iter(groups[0].values()))
-    can_stack = not variable.dims or meaning(name, variable) in ("level", "height")
+    can_stack = not variable.dims or meaning(name, variable) in ("level", "height", "station")
     other_way = f", or stack them with along={name!r}" if can_stack else ""
     return ValueError(
         f"the files are on different grids: {name!r} is {found}. "

@@ -16,6 +16,7 @@ from xvarscale.inputs.archive.boxes import as_slice, outer_index, surrounding_bo
 from xvarscale.inputs.archive.netcdf import NetcdfArray, unread_netcdf
 from xvarscale.inputs.archive.parts import same_values
 from xvarscale.inputs.chunking import block_shape
+from xvarscale.inputs.decoding import valid_limits
 
 # The least worth reading from one file when a block draws on many.
 SMALLEST_READ_BYTES = 2**19
@@ -29,10 +30,18 @@ class Tile:
     """A file's variable and its place in the archive.
 
     ``positions`` says where the file's labels go along each joined dim; -1 drops one. The variable
-    lacks the dim if its label is a scalar.
+    lacks the dim if its label is a scalar. With ``masks``, values outside the variable's valid
+    range become NaN, as the range may not hold for other files.
     """
 
-    def __init__(self, path: str, variable: xr.Variable, positions: Mapping[Hashable, np.ndarray]):
+    def __init__(
+        self,
+        path: str,
+        variable: xr.Variable,
+        positions: Mapping[Hashable, np.ndarray],
+        masks: bool,
+    ):
+        self.limits = valid_limits(variable) if masks and variable.dtype.kind in "fiu" else None
         self.path, self.positions = path, positions
         self.dims, self.shape, self.dtype = variable.dims, variable.shape, variable.dtype
         self.stored_chunks = variable.encoding.get("preferred_chunks", {})
@@ -54,14 +63,20 @@ class Tile:
 
         source = self.source
         if isinstance(source, NetcdfArray):
-            if is_view and self.dtype == block.dtype:
+            if is_view and self.dtype == block.dtype and self.limits is None:
                 own = (slice(None) if dim in self.dims else 0 for dim in box)
                 order = [dim for dim in box if dim in self.dims]
                 part = block[(*place, ...)][(*own, ...)]
                 source.read(key, part.transpose([order.index(dim) for dim in self.dims]))
                 return block
             source = xr.Variable(self.dims, LazilyIndexedArray(source))
-        values = source[key].load().set_dims(list(box)).values
+        try:
+            values = source[key].load().set_dims(list(box)).values
+        except (RuntimeError, OSError, EOFError) as error:  # from a codec, which names no file
+            raise ValueError(f"cannot read {self.path}: {error}") from error
+        if self.limits is not None:
+            lowest, highest = map(np.float64, self.limits)
+            values = np.where((values < lowest) | (values > highest), np.nan, values)
         if is_view and (values.shape, values.dtype) == (block.shape, block.dtype):
             return values
         block[outer_index(place, values.shape)] = values
@@ -86,7 +101,9 @@ class Mosaic:
         for tile in tiles:
             self.copies[self.footprint(tile)] += 1
         self.dtype = np.result_type(*{tile.dtype for tile in tiles})
-        if not self.copies.all():
+        self.masks = any(tile.limits for tile in tiles)
+        self.has_gaps = self.masks or not self.copies.all()
+        if self.has_gaps:
             self.dtype = with_gaps(self.dtype)[0]
 
     def footprint(self, tile: Tile) -> tuple[np.ndarray, ...]:

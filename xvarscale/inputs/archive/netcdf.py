@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from isal.igzip_lib import IsalError
 from xarray.backends import BackendArray, NetCDF4DataStore, StoreBackendEntrypoint
@@ -97,7 +98,7 @@ class Packing:
         default = np.nan if is_plain or stored.itemsize == 1 else default_fillvals[stored.str[1:]]
         markers = [
             encoding.get("_FillValue", default),
-            *np.ravel(encoding.get("missing_value", [])),
+            *pd.to_numeric(np.ravel(encoding.get("missing_value", [])), errors="coerce"),
         ]
         missing = {stored.type(marker) for marker in markers if _can_hold(stored, marker)}
         return cls(variable.dtype, scale, offset, tuple(missing))
@@ -198,9 +199,10 @@ def _refuse_truncated(file: Any, size: int) -> None:
         raise ValueError("it holds no variables, or only within groups")
     if file.disk_format != "NETCDF3":
         return
+    per_variable = 28 if file.data_model == "NETCDF3_CLASSIC" else 32
     needed = 32 + sum(8 + _padded(name) for name in file.dimensions) + _attribute_bytes(file)
     for name, variable in file.variables.items():
-        needed += 28 + _padded(name) + 4 * variable.ndim + _attribute_bytes(variable)
+        needed += per_variable + _padded(name) + 4 * variable.ndim + _attribute_bytes(variable)
         needed += math.prod(variable.shape) * variable.dtype.itemsize
     if size < needed:
         raise ValueError(f"it has {size} bytes but needs at least {needed}, so it is cut short")
