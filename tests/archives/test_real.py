@@ -104,12 +104,13 @@ def test_grib_with_a_file_per_start_and_member(real_data, tmp_path):
     assert model.theta.values == pytest.approx(0.8719469, rel=1e-6)
 
 
-def test_grib_messages_that_repeat_or_break_off(real_data, tmp_path):
+def test_grib_messages_that_repeat_or_break_off(real_data, tmp_path, caplog):
     content = (real_data / "grib_ensembles/z500_ens.grib").read_bytes()
     for name, damaged in {"twice.grib": 2 * content, "short.grib": content[:-2000]}.items():
         (tmp_path / name).write_bytes(damaged)
         with pytest.raises(ValueError, match=f"cannot open .*{name}"):
             open_archive(tmp_path / name)
+    assert not caplog.records
 
 
 def test_grib_messages_on_another_grid_of_the_same_shape(real_data, tmp_path):

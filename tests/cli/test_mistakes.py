@@ -219,3 +219,8 @@ def test_observations_of_another_name_must_cover_as_long(command, target):
         data.time.attrs["bounds"], data.time.encoding["units"] = "bounds", "hours since 2019-01-01"
         data.to_netcdf(f"{name}.nc")
     assert "24 h" in command.refusal(f"fit t2m.nc --obs rain.nc --target {target} -o m.nc")
+
+
+def test_attach_names_the_file_that_it_cannot_read(command, model):
+    Path("notes.nc").write_text("not netCDF")
+    assert "notes.nc" in command.refusal("attach model.nc notes.nc -o tagged.nc")

@@ -37,7 +37,10 @@ def attach(path: str, forecast: tuple[str, ...], output: Options) -> None:
     model = reading.load_model(path, output.get("variables"))
     with outputs.drafts(copies, output["overwrite"]) as drafts:
         for draft in drafts:
-            model.attach_to(shutil.copyfile(files[0], draft))
+            try:
+                model.attach_to(shutil.copyfile(files[0], draft))
+            except ValueError as error:
+                raise ValueError(str(error).replace(str(draft), str(files[0]))) from error
     for file in () if copies else files:
         model.attach_to(file)
         console.say(f"attached to {file}")

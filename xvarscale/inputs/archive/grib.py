@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,10 +18,15 @@ def open_grib(path: Path, options: Mapping[str, Any]) -> list[xr.Dataset]:
     """A Dataset per parameter and kind of message, such as control and perturbed members."""
     from eccodes import CodesInternalError
 
+    def is_not_about_the_index(record: logging.LogRecord) -> bool:
+        return folder not in record.getMessage()
+
+    log = logging.getLogger("cfgrib.messages")
     # An index spares cfgrib a scan of the file for each Dataset, but must not lie beside the data.
     with tempfile.TemporaryDirectory() as folder:
         options = {**options, "indexpath": f"{folder}/{{short_hash}}.idx", "errors": "raise"}
         wanted = options.pop("filter_by_keys", {})
+        log.addFilter(is_not_about_the_index)  # for a damaged file it logs what it then raises
         try:
             return [
                 dataset
@@ -29,6 +35,8 @@ def open_grib(path: Path, options: Mapping[str, Any]) -> list[xr.Dataset]:
             ]
         except CodesInternalError as error:
             raise ValueError(f"ecCodes reports: {error}") from error
+        finally:
+            log.removeFilter(is_not_about_the_index)
 
 
 def _fields(path: Path, wanted: Mapping[str, Any], options: Mapping[str, Any]) -> list[dict]:
