@@ -131,3 +131,10 @@ def test_on_a_cluster(client):
     for target in (truth, chunked(truth)):
         model = chunked(ensemble).varscale.fit(target, feature=[])
         assert model.compute(scheduler=client).theta == pytest.approx(expected)
+
+
+def test_observations_follow_a_forecast_of_very_many_chunks():
+    ds = xvarscale.tutorial.ensemble(starts=300, lat=1, lon=2)
+    (paired,) = pair(ds.t2m.chunk(time=1, step=1), ds.obs.T.chunk(time=70))
+    assert paired.observed.chunks[:2] == ((1,) * 300, (1,) * 4)
+    np.testing.assert_array_equal(paired.observed, ds.obs)

@@ -47,6 +47,18 @@ def gather(
     return xr.Variable(dims, _gather_lazily(data, picks, wanted, dtype))
 
 
+def arranged(
+    source: xr.Variable, sizes: Mapping[Hashable, int], chunks: Mapping[Any, tuple[int, ...]]
+) -> xr.Variable:
+    """`gather` for a source that matches by position already, in any order of dims."""
+    many = math.prod(len(chunks[dim]) for dim in sizes if dim in chunks) > FEW_CHUNKS
+    if many and chunk_count(source) and any(source.chunksizes[d] != chunks[d] for d in sizes):
+        # Dask's rechunk would make every task at once, which takes seconds.
+        positions = {dim: xr.Variable((dim,), np.arange(size)) for dim, size in sizes.items()}
+        return gather(source, positions, sizes, chunks)
+    return source if source.dims == tuple(sizes) else source.transpose(*sizes)
+
+
 def narrowed(array: xr.DataArray, positions: Positions) -> tuple[xr.DataArray, Positions]:
     """Cut a file's unread variable down to the stored chunks that are picked from."""
     if array.variable._in_memory or chunk_count(array.variable):  # xarray has no public test

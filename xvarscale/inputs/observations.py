@@ -10,7 +10,7 @@ import xarray as xr
 
 from xvarscale.inputs.coordinates import Labels, identical, show, show_coord
 from xvarscale.inputs.decoding import readable
-from xvarscale.inputs.gather import Positions, gather, narrowed
+from xvarscale.inputs.gather import Positions, arranged, gather, narrowed
 from xvarscale.inputs.labels import Matcher
 from xvarscale.inputs.time_matching import TIMELESS, is_laid_out_alike, match_times
 from xvarscale.inputs.times import UnknownTimeError
@@ -50,8 +50,7 @@ def observe(
     overruled = given is not None and not (isinstance(given, str) and given == forecast.roles.valid)
     by_valid_time = overruled and forecast.roles.lead not in forecast.sizes
     if not by_valid_time and _have_same_labels(forecast, labels):
-        variable, dims = readable(observed, None, owner).variable, tuple(forecast.sizes)
-        return (variable if variable.dims == dims else variable.transpose(*dims)), None
+        return arranged(readable(observed, None, owner).variable, forecast.sizes, chunks), None
 
     matcher = Matcher(labels, forecast, _REMEDY, expect_labels=True)
     matcher.check_scalars(skip=[labels.roles.lead])
