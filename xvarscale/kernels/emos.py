@@ -7,35 +7,12 @@ import math
 import numpy as np
 
 from xvarscale.kernels.compiled import kernel
+from xvarscale.kernels.normal import normal
 
 SUM_COUNT = 12
 _VECTORISE = {"reassoc", "contract", "nsz", "arcp"}  # lets sums run in SIMD lanes
 _ROOT_PI = math.sqrt(math.pi)
-_PEAK = math.sqrt(2 / math.pi)  # twice the normal density at 0
-_NEAR = 0.15  # stddevs, within which a Taylor series is used
-_FAR = 7.0  # stddevs, past which the normal density is below 1e-11
-
-
-@kernel(inline="always")
-def _normal(z: float) -> tuple[float, float]:
-    """``2 φ(z)`` and ``(2 Φ(z) − 1) / z`` for z ≥ 0, within 1e-6.
-
-    Plain arithmetic, as calls to ``exp`` and ``erf`` would keep the loop from vectorising.
-    """
-    near = min(z, _FAR)
-    x = near * near / -128
-    bell = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720)))))
-    for _ in range(6):  # exp(-z²/2) is exp(x) to the power 64
-        bell *= bell
-    base, away = 1 + 0.2316419 * near, max(z, _NEAR)
-    shared = 1 / (base * away)  # one slow division gives both reciprocals
-    t = shared * away  # Abramowitz and Stegun, formula 26.2.17
-    series = 0.319381530 + t * (
-        -0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429))
-    )
-    density = _PEAK * bell
-    taylor = _PEAK * (1 - z * z * (1 / 6 - z * z / 40))  # the quotient loses digits near 0
-    return density, taylor if z < _NEAR else (1 - density * t * series) * shared * base
+_NEAR = 1e-4  # stddevs, within which (2 Φ(z) − 1)/z would lose its digits, and is all but constant
 
 
 @kernel(fastmath=_VECTORISE)
@@ -62,10 +39,11 @@ def crps_sums(
             distance = abs(e - bias - tilt * x)
             sigma = math.sqrt(floor + gain * variance[cell, case])
             inverse = 1 / sigma if sigma > 0 else 0.0
-            density, secant = _normal(distance * inverse)
-            p = w * secant * inverse
+            z = max(distance * inverse, _NEAR)
+            density, below = normal(z)
+            p = w * inverse * (2 * below - 1) / z
             s = w * sigma
-            ds = s * (density - 1 / _ROOT_PI)
+            ds = s * (2 * density - 1 / _ROOT_PI)
             f = floor * inverse * inverse
             crps += p * distance * distance + ds if sigma > 0 else w * distance
             miss += w * distance

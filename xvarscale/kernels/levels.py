@@ -20,7 +20,7 @@ from xvarscale.kernels.predict import (
 )
 from xvarscale.kernels.tiles import Grid, Layout, Operand, enter_tile, load, rows, store
 
-_LEVEL, _Z, _PROBABILITY, _END = rows(END_OF_CALIBRATION, 4)
+_LEVEL, _END = rows(END_OF_CALIBRATION, 2)
 
 
 def at_levels(
@@ -85,11 +85,9 @@ def quantile(work: np.ndarray, i: int, z: float, rule: Rule) -> float:
 @step(fastmath={"contract"})
 def _exceedances(work: np.ndarray, lanes: int, rule: Rule) -> None:
     """Replace each level by the probability above it."""
-    for i in range(lanes):  # without spread, z is infinite, or NaN at the level
-        work[_Z + i] = z = (work[LOCATION + i] - work[_LEVEL + i]) / work[SCALE + i]
-        work[_PROBABILITY + i] = normal(z)[1]
-    for i in range(lanes):  # in the loop above, these branches would stop it from vectorising
+    for i in range(lanes):
         level, scale = work[_LEVEL + i], work[SCALE + i]
-        probability = work[_PROBABILITY + i] * (work[_Z + i] > -FAR)
+        z = (work[LOCATION + i] - level) / scale  # without spread infinite, or NaN at the level
+        probability = normal(z)[1] * (z > -FAR)
         probability = 1.0 if level < rule.lower else 0.0 if level >= rule.upper else probability
         work[_LEVEL + i] = np.nan if np.isnan(scale + level) else probability

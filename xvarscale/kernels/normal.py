@@ -22,14 +22,15 @@ def _scaled_mills_ratio(u: np.ndarray) -> np.ndarray:
 
 
 _MILLS_FIT = Chebyshev.interpolate(_scaled_mills_ratio, 17)
-_MILLS_SERIES = chebyshev.cheb2poly(_MILLS_FIT.coef)[::-1].copy()
-_EXP_SERIES = np.array([1 / math.factorial(power) for power in range(11, -1, -1)])
+# Tuples have their length in their type, so LLVM unrolls the loop over them and can vectorise.
+_MILLS_SERIES = tuple(chebyshev.cheb2poly(_MILLS_FIT.coef)[::-1].tolist())
+_EXP_SERIES = tuple(1 / math.factorial(power) for power in range(11, -1, -1))
 
 _inlined = step(forceinline=True, fastmath={"contract"})
 
 
 @_inlined
-def _polynomial(series: np.ndarray, x: float) -> float:
+def _polynomial(series: tuple[float, ...], x: float) -> float:
     """Horner's rule on even and odd powers apart, which halves the wait for each result."""
     odd = even = 0.0
     for index in range(0, len(series), 2):
