@@ -111,7 +111,7 @@ def jobs(paths: Sequence[str]) -> Iterator[tuple[str, ...]]:
 
 
 def main() -> None:
-    megabytes = float(sys.argv[1]) if sys.argv[1:] else 2000
+    megabytes = float(sys.argv[1]) if sys.argv[1:] else 1000
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         # Both sides get the bytecode that pip would have compiled, however this was installed.
         os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=f"{folder}/bytecode")

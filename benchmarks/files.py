@@ -93,11 +93,11 @@ def rows(options: argparse.Namespace) -> Iterator[list[str]]:
 def main() -> None:
     schedulers = ("threads", "distributed")
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--gigabytes", type=float, default=2, help="as float32")
+    parser.add_argument("--gigabytes", type=float, default=1, help="as float32")
     parser.add_argument("--side", type=int, default=160, help="grid points along each axis")
     parser.add_argument("--storages", nargs="+", choices=STORAGES, default=STORAGES)
     parser.add_argument("--schedulers", nargs="+", choices=schedulers, default=schedulers)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=2)
     parser.add_argument("--folder", help="where the files go; by default the temporary folder")
     options = parser.parse_args()
 

@@ -51,7 +51,7 @@ def comparisons(ds):
 
 
 def row(work, ours, peer, theirs):
-    times = best_times({"ours": ours, "peer": theirs})
+    times = best_times({"ours": ours, "peer": theirs}, repeats=10)
     ratio = times["ours"] / times["peer"]
     verdict = f"{1 / ratio:.1f}× as fast" if ratio < 0.9 else f"{ratio:.2f}× the time"
     return work, f"{times['ours']:.3f}", peer, f"{times['peer']:.3f}", verdict

@@ -1,6 +1,6 @@
 """`verify` against scores and xskillscore, and `cross_validate` against `verify`.
 
-Run as ``python -m benchmarks.verification [--gigabytes 1] [--repeats 3]``.
+Run as ``python -m benchmarks.verification [--gigabytes 1] [--repeats 2]``.
 """
 
 import argparse
@@ -102,7 +102,7 @@ def cross_validation(ds: xr.Dataset, label: str, repeats: int):
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=1.0)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=2)
     options = parser.parse_args()
     ds = archive(options.gigabytes)
     inputs = {"NumPy": ds, "Dask": ds.chunk(time=25, lat=max(1, ds.sizes["lat"] // 4))}

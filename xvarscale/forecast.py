@@ -60,7 +60,6 @@ class Pair:
     start: xr.Variable | None = None  # when each forecast was issued
     valid_time: xr.Variable | None = None  # when it verifies
     has_observation: xr.Variable | None = None  # by time label alone; None if all have one
-    units_converted: bool = False
     observed_attrs: dict[Any, Any] = field(default_factory=dict)
 
 

@@ -119,7 +119,7 @@ def pair_forecast(
     valid = _valid_times(forecast, labels, valid_time)
     chunks = dict(forecast.values.variable.chunksizes)
     values, present = observe(cases, valid, observed, chunks, given=valid_time)
-    if units_converted := (scale, offset) != (1, 0):
+    if (scale, offset) != (1, 0):
         values = converted(values, scale, offset)
     start = labels.coords.get(labels.roles.start)
     if start is not None:
@@ -139,7 +139,6 @@ def pair_forecast(
         start=start,
         valid_time=None if isinstance(valid, UnknownTimeError) else valid,
         has_observation=present,
-        units_converted=units_converted,
         observed_attrs=observed.attrs,
     )
 
