@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,7 @@ def _observed_only(times: list[xr.Variable], is_observed: xr.Variable | None) ->
     )
     for column in columns:
         mask = mask & ~pd.isnull(column)
-    return [column[mask] for column in columns]
+    return [column.ravel() if mask.all() else column[mask] for column in columns]
 
 
 def _is_orderable(times: np.ndarray) -> bool:
@@ -81,8 +82,12 @@ def _runs(starts: np.ndarray) -> list[Any]:
     """Indices of the starts between long breaks, such as those of one date's reforecasts."""
     if starts.dtype.kind not in "MO":
         return [slice(None)]
-    order = np.argsort(starts, kind="stable")
-    return np.split(order, 1 + np.flatnonzero(pd.to_timedelta(np.diff(starts[order])) > LONG_BREAK))
+    steps = pd.to_timedelta(np.diff(starts))
+    if steps.min() < timedelta(0):
+        order = np.argsort(starts, kind="stable")
+        return [order[run] for run in _runs(starts[order])]
+    edges = [0, *1 + np.flatnonzero(steps > LONG_BREAK), len(starts)]
+    return [slice(*ends) for ends in pairwise(edges)]
 
 
 def _plain(time: Any) -> Any:
