@@ -12,16 +12,19 @@ import pandas as pd
 import xarray as xr
 
 from xvarscale.forecast import Pair
-from xvarscale.inputs.coordinates import spread_over
+from xvarscale.inputs.coordinates import flattened
 from xvarscale.model.settings import Period
 
 LONG_BREAK = timedelta(days=45)  # monthly starts are still one period
 
 
-def sample_times(pair: Pair) -> xr.Variable | None:
-    """What orders the samples: their start, else their valid time, else a sample dim's labels."""
+def sample_times(pair: Pair, *, or_lone: bool = False) -> xr.Variable | None:
+    """What orders the samples: their start, else their valid time, else a sample dim's labels.
+
+    With ``or_lone``, a scalar time counts too. Its samples are places, which it dates.
+    """
     for times in (pair.start, pair.valid_time):
-        if times is not None and set(times.dims) & set(pair.sample):
+        if times is not None and (set(times.dims) & set(pair.sample) if times.ndim else or_lone):
             return times
     indexes = pair.forecast.values.xindexes
     labels = [pair.forecast.values[dim].variable for dim in pair.sample if dim in indexes]
@@ -42,12 +45,7 @@ def start_numbers(pair: Pair) -> xr.Variable:
 
 def training_periods(pair: Pair) -> tuple[Period, ...]:
     """The times of the forecasts that have an observation, if the samples have times."""
-    # A lone time counts too: its cases are then the places.
-    known = (times for times in (pair.start, pair.valid_time) if times is not None)
-    times = next(
-        (times for times in known if not times.ndim or set(times.dims) & set(pair.sample)), None
-    )
-    times = sample_times(pair) if times is None else times
+    times = sample_times(pair, or_lone=True)
     if times is None:
         return ()
     both = (
@@ -65,13 +63,10 @@ def training_periods(pair: Pair) -> tuple[Period, ...]:
 def _observed_only(times: list[xr.Variable], is_observed: xr.Variable | None) -> list[np.ndarray]:
     """The times side by side, flat, where all are known and have an observation."""
     keep = xr.Variable((), True) if is_observed is None else is_observed
-    dims = list(dict.fromkeys(dim for item in (*times, keep) for dim in item.dims))
-    mask, *columns = np.broadcast_arrays(
-        *(spread_over(item.values, item.dims, dims) for item in (keep, *times))
-    )
+    mask, *columns = flattened(keep, *times)
     for column in columns:
         mask = mask & ~pd.isnull(column)
-    return [column.ravel() if mask.all() else column[mask] for column in columns]
+    return columns if mask.all() else [column[mask] for column in columns]
 
 
 def _is_orderable(times: np.ndarray) -> bool:

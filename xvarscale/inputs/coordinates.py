@@ -66,12 +66,8 @@ class Labels:
         start, valid = self.coords.get(self.roles.start), self.coords.get(self.roles.valid)
         if self.roles.lead or start is None or valid is None or start.size != 1:
             return self
-        if not (start.dtype.kind == valid.dtype.kind in "MO" and holds_dates(start)):
-            return self
-        elapsed = np.asarray(read(valid) - read(start).reshape(())).astype("m8[ns]")
-        return Labels(
-            self.owner, self.sizes, {**self.coords, name: xr.Variable(valid.dims, elapsed)}
-        )
+        lead = time_elapsed(start, valid)
+        return self if lead is None else Labels(self.owner, self.sizes, {**self.coords, name: lead})
 
     @functools.cached_property
     def meanings(self) -> dict[Hashable, str | None]:
@@ -153,6 +149,14 @@ def read(coord: xr.Variable) -> np.ndarray:
     return np.asarray(coord.data.compute(scheduler=scheduler))
 
 
+def time_elapsed(start: xr.Variable, valid: xr.Variable) -> xr.Variable | None:
+    """Valid times less a lone start; None unless both are dates of one kind."""
+    if not (start.dtype.kind == valid.dtype.kind in "MO" and holds_dates(start)):
+        return None
+    elapsed = np.asarray(read(valid) - read(start).reshape(())).astype("m8[ns]")
+    return xr.Variable(valid.dims, elapsed)
+
+
 def identical(first: xr.Variable, second: xr.Variable) -> bool:
     """Whether two coordinates hold the very same labels, so that no matching is needed."""
     if first is second:
@@ -175,6 +179,18 @@ def spread_over(
     own, dims = list(own), list(dims)
     ordered = values.transpose([own.index(dim) for dim in dims if dim in own])
     return ordered[(*(slice(None) if dim in own else None for dim in dims), ...)]
+
+
+def flattened(*variables: xr.Variable) -> list[np.ndarray]:
+    """The variables' values, broadcast against each other and flat."""
+    dims = joint_sizes(*variables)
+    arrays = (spread_over(variable.values, variable.dims, dims) for variable in variables)
+    return [array.ravel() for array in np.broadcast_arrays(*arrays)]
+
+
+def joint_sizes(*variables: xr.Variable) -> dict[Hashable, int]:
+    """The dims that any of the variables has, with their lengths."""
+    return {dim: size for variable in variables for dim, size in variable.sizes.items()}
 
 
 def collapsed(variable: xr.Variable, dims: Iterable[Hashable]) -> xr.Variable:

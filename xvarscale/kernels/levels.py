@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from xvarscale.kernels.compiled import driver, step
-from xvarscale.kernels.moments import Reader, Source, read_moments
+from xvarscale.kernels.moments import Reader, Source
 from xvarscale.kernels.normal import FAR, normal
 from xvarscale.kernels.predict import (
     END_OF_CALIBRATION,
@@ -13,12 +13,12 @@ from xvarscale.kernels.predict import (
     SCALE,
     Calibration,
     Rule,
-    calibrate,
     clip,
     prepare,
+    read_calibrated,
     start_calibrating,
 )
-from xvarscale.kernels.tiles import Grid, Layout, Operand, enter_tile, load, rows, store
+from xvarscale.kernels.tiles import Grid, Layout, Operand, load, rows, store
 
 _LEVEL, _END = rows(END_OF_CALIBRATION, 2)
 
@@ -63,9 +63,7 @@ def _at_levels(
 ) -> None:
     loaded = start_calibrating(grid, work)
     for tile in range(first, stop):
-        lanes = enter_tile(grid, tile, position)
-        read_moments(reader, reader.spread, position, lanes, work)
-        loaded = calibrate(calibration, loaded, position, lanes, work)
+        lanes, loaded = read_calibrated(grid, tile, reader, calibration, loaded, position, work)
         for index in range(len(levels)):
             load(Operand(levels[index], level_layout), position, lanes, work, _LEVEL)
             if exceedance:

@@ -125,9 +125,7 @@ def _predict(
 ) -> None:
     loaded = start_calibrating(grid, work)
     for tile in range(first, stop):
-        lanes = enter_tile(grid, tile, position)
-        read_moments(reader, reader.spread, position, lanes, work)
-        loaded = calibrate(calibration, loaded, position, lanes, work)
+        lanes, loaded = read_calibrated(grid, tile, reader, calibration, loaded, position, work)
         store(stddev, position, lanes, work, SCALE)
         if with_mean:
             for i in range(lanes):
@@ -149,9 +147,7 @@ def _stretch(
 ) -> None:
     loaded = start_calibrating(grid, work)
     for tile in range(first, stop):
-        lanes = enter_tile(grid, tile, position)
-        read_moments(reader, reader.spread, position, lanes, work)
-        loaded = calibrate(calibration, loaded, position, lanes, work)
+        lanes, loaded = read_calibrated(grid, tile, reader, calibration, loaded, position, work)
         find_stretch(work, lanes, reader.epsilon, calibration.rule.finite_ensemble)
         _write_members(reader, output, output_stride, calibration.rule, position, lanes, work)
 
@@ -162,6 +158,22 @@ def start_calibrating(grid: Grid, work: np.ndarray) -> tuple[int, int, int]:
     for index, default in enumerate(TABLE_DEFAULTS):
         fill(work, _THETA + index * ROW, grid.lanes, default)
     return ZERO, ZERO, ZERO  # no lanes
+
+
+@step
+def read_calibrated(
+    grid: Grid,
+    tile: int,
+    reader: Reader,
+    calibration: Calibration,
+    loaded: tuple[int, int, int],
+    position: np.ndarray,
+    work: np.ndarray,
+) -> tuple[int, tuple[int, int, int]]:
+    """Enter a tile, read its moments and `calibrate` them. Returns its lanes and ``loaded``."""
+    lanes = enter_tile(grid, tile, position)
+    read_moments(reader, reader.spread, position, lanes, work)
+    return lanes, calibrate(calibration, loaded, position, lanes, work)
 
 
 @step

@@ -12,6 +12,7 @@ import xarray as xr
 from xvarscale.fitting.periods import sample_times, start_numbers
 from xvarscale.forecast import Pair
 from xvarscale.groups import find_groups
+from xvarscale.inputs.coordinates import flattened
 from xvarscale.inputs.roles import find_time_roles
 
 
@@ -50,17 +51,6 @@ def find_folds(pair: Pair, folds: int | str, forward: bool) -> Folds:
             "more folds, or forward=False."
         )
     return Folds(labels, codes, np.searchsorted(openings, first_starts), known_from)
-
-
-def flattened(*variables: xr.Variable) -> list[np.ndarray]:
-    """The variables' values, broadcast against each other and flat."""
-    sizes = joint_sizes(*variables)
-    return [variable.set_dims(sizes).values.ravel() for variable in variables]
-
-
-def joint_sizes(*variables: xr.Variable) -> dict[Any, int]:
-    """The dims that any of the variables has, with their lengths."""
-    return {dim: size for variable in variables for dim, size in variable.sizes.items()}
 
 
 def _turn_after(openings: np.ndarray, times: np.ndarray, side: Any) -> np.ndarray:

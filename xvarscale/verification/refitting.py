@@ -18,6 +18,7 @@ from scipy.sparse import csr_array
 from xvarscale.fitting.bounds import excess
 from xvarscale.fitting.fit import Training, fit_emos, from_totals, sum_block
 from xvarscale.forecast import EnsembleMoments
+from xvarscale.inputs.coordinates import flattened, joint_sizes
 from xvarscale.kernels.predict import TABLE_DEFAULTS, TABLE_ROWS
 from xvarscale.kernels.sums import Partial
 from xvarscale.methods import FORMULAS
@@ -27,7 +28,7 @@ from xvarscale.model.settings import Settings, bounds_array
 from xvarscale.products.tables import TablePlan, build_table
 from xvarscale.reduce.cells import sum_by_cell
 from xvarscale.reduce.deferred import later, pick
-from xvarscale.verification.folds import Folds, flattened, joint_sizes
+from xvarscale.verification.folds import Folds
 from xvarscale.verification.jackknife import margin
 from xvarscale.verification.scoring import Entrant, Lineup
 

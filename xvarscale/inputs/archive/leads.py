@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from xvarscale.inputs.archive.parts import Part
-from xvarscale.inputs.roles import holds_dates
+from xvarscale.inputs.coordinates import time_elapsed
 
 LEAD = "forecast_period"  # the name of a lead that is worked out here
 UNLABELLED_LEAD = "lead"  # and of a dim of leads that no one set of durations describes
@@ -46,12 +46,10 @@ def _lacks_lead(part: Part) -> bool:
 
 
 def _elapsed(part: Part) -> xr.Variable | None:
-    """Valid time less start; None unless both are dates of one kind."""
-    start, valid = part.metadata[part.times.start], part.metadata[part.times.valid]
-    if not (start.dtype.kind == valid.dtype.kind in "MO" and holds_dates(start)):
-        return None
-    elapsed = np.asarray(valid.values - start.values.reshape(())).astype("timedelta64[ns]")
-    return xr.Variable(valid.dims, elapsed, {"standard_name": LEAD})
+    lead = time_elapsed(part.metadata[part.times.start], part.metadata[part.times.valid])
+    if lead is not None:
+        lead.attrs["standard_name"] = LEAD
+    return lead
 
 
 def _one_time_per_start(parts: Sequence[Part]) -> bool:
