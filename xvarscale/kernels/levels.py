@@ -4,21 +4,21 @@ from __future__ import annotations
 
 import numpy as np
 
-from xvarscale.kernels.compiled import driver, step
-from xvarscale.kernels.moments import Reader, Source
-from xvarscale.kernels.normal import FAR, normal
-from xvarscale.kernels.predict import (
+from xvarscale.kernels.calibration import (
     END_OF_CALIBRATION,
     LOCATION,
     SCALE,
     Calibration,
     Rule,
+    calibrate,
     clip,
     prepare,
-    read_calibrated,
     start_calibrating,
 )
-from xvarscale.kernels.tiles import Grid, Layout, Operand, load, rows, store
+from xvarscale.kernels.compiled import driver, step
+from xvarscale.kernels.moments import Reader, Source, read_moments
+from xvarscale.kernels.normal import FAR, normal
+from xvarscale.kernels.tiles import Grid, Layout, Operand, at, enter_tile, load, rows, tile_start
 
 _LEVEL, _END = rows(END_OF_CALIBRATION, 2)
 
@@ -61,17 +61,21 @@ def _at_levels(
     work: np.ndarray,
     position: np.ndarray,
 ) -> None:
-    loaded = start_calibrating(grid, work)
+    start_calibrating(grid, work)
     for tile in range(first, stop):
-        lanes, loaded = read_calibrated(grid, tile, reader, calibration, loaded, position, work)
+        lanes = enter_tile(grid, tile, position)
+        read_moments(reader, reader.spread, position, lanes, work)
+        calibrate(calibration, position, lanes, work)
+        start, rule = tile_start(result_layout, position), calibration.rule
         for index in range(len(levels)):
             load(Operand(levels[index], level_layout), position, lanes, work, _LEVEL)
+            result = results[index]
             if exceedance:
-                _exceedances(work, lanes, calibration.rule)
+                for i in range(lanes):
+                    result[at(start + i)] = _exceedance(work, i, work[_LEVEL + i], rule)
             else:
                 for i in range(lanes):
-                    work[_LEVEL + i] = quantile(work, i, work[_LEVEL + i], calibration.rule)
-            store(Operand(results[index], result_layout), position, lanes, work, _LEVEL)
+                    result[at(start + i)] = quantile(work, i, work[_LEVEL + i], rule)
 
 
 @step(forceinline=True)
@@ -80,12 +84,11 @@ def quantile(work: np.ndarray, i: int, z: float, rule: Rule) -> float:
     return clip(work[LOCATION + i] + z * work[SCALE + i], rule)
 
 
-@step(fastmath={"contract"})
-def _exceedances(work: np.ndarray, lanes: int, rule: Rule) -> None:
-    """Replace each level by the probability above it."""
-    for i in range(lanes):
-        level, scale = work[_LEVEL + i], work[SCALE + i]
-        z = (work[LOCATION + i] - level) / scale  # without spread infinite, or NaN at the level
-        probability = normal(z)[1] * (z > -FAR)
-        probability = 1.0 if level < rule.lower else 0.0 if level >= rule.upper else probability
-        work[_LEVEL + i] = np.nan if np.isnan(scale + level) else probability
+@step(forceinline=True, fastmath={"contract"})
+def _exceedance(work: np.ndarray, i: int, level: float, rule: Rule) -> float:
+    """A lane's probability above ``level``."""
+    scale = work[SCALE + i]
+    z = (work[LOCATION + i] - level) / scale  # without spread infinite, or NaN at the level
+    probability = normal(z)[1] * (z > -FAR)
+    probability = 1.0 if level < rule.lower else 0.0 if level >= rule.upper else probability
+    return np.nan if np.isnan(scale + level) else probability

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from xvarscale.kernels.compiled import driver, step
+from xvarscale.kernels.staging import STAGED_BYTES, Staging, stage, staged
 from xvarscale.kernels.threads import run_in_threads
 from xvarscale.kernels.tiles import (
     SHORT_TILE,
@@ -17,6 +18,7 @@ from xvarscale.kernels.tiles import (
     Operand,
     Tiling,
     at,
+    element_strides,
     enter_tile,
     fill,
     is_one_run,
@@ -52,7 +54,7 @@ class Reader(NamedTuple):
     size: Operand
     ensemble_size: int
     member_stride: int
-    spacing: int | None  # between neighbouring cases; None for 1, which compiles to vector loads
+    staging: Staging | None  # fills `values`, if neighbouring cases are not adjacent in memory
     case_by_case: bool  # unless neighbouring cases are nearer in memory than members are
     spread_is_variance: bool
     epsilon: float
@@ -79,22 +81,33 @@ class Source:
             self.shape, self.ensemble_size = self.shape[:-1], self.shape[-1]
         self.threads = max(1, min(self.threads, self.values.size // VALUES_PER_PIECE))
 
-    def tiling(self, kept: tuple[bool, ...], lanes: int = SHORT_TILE) -> Tiling:
+    def tiling(
+        self, kept: tuple[bool, ...], lanes: int = SHORT_TILE, repeats: int | None = None
+    ) -> Tiling:
         """Tiles for these cases; ``kept`` marks the axes along which the cell changes."""
-        return tiling_for(self.shape, self.values.strides[: len(self.shape)], kept, lanes)
+        strides = self.values.strides[: len(self.shape)]
+        if self.spread is None and 1 not in element_strides(self.values):  # it may be staged
+            case_bytes = self.ensemble_size * self.values.itemsize
+            lanes = min(lanes, max(STAGED_BYTES // case_bytes, 4 * SHORTEST_VECTOR))
+        return tiling_for(self.shape, strides, kept, lanes, repeats)
 
     def reader(self, tiling: Tiling) -> Reader:
+        """For one call of a kernel, as it may hold a buffer."""
         values = tiling.operand(self.values)
         stride = self.values.strides[-1] // self.values.itemsize
         spacing = values.layout.spacing
         case_by_case = abs(spacing) > abs(stride) or values.layout.run < SHORTEST_VECTOR
+        staging = None
+        if self.spread is None and spacing != 1 and not case_by_case:
+            values, staging = staged(values, stride, self.ensemble_size)
+            stride = values.layout.run
         return Reader(
             values,
             None if self.spread is None else tiling.operand(readable(self.spread)),
             tiling.optional(self.size),
             self.ensemble_size,
             stride,
-            None if case_by_case or spacing == 1 or self.spread is not None else spacing,
+            staging,
             case_by_case,
             self.spread_is_variance,
             self.epsilon,
@@ -117,10 +130,10 @@ class Source:
         self, function: Callable[..., None], tiling: Tiling, work_size: int, *arguments: object
     ) -> None:
         """Run ``function(grid, first, stop, reader, *arguments, work, position)`` on all tiles."""
-        reader = self.reader(tiling)
 
         def run_piece(first: int, stop: int) -> None:
-            function(tiling.grid, first, stop, reader, *arguments, *tiling.scratch(work_size))
+            scratch = tiling.scratch(work_size)
+            function(tiling.grid, first, stop, self.reader(tiling), *arguments, *scratch)
 
         self.run(run_piece, self.split(tiling))
 
@@ -185,15 +198,17 @@ def read_moments(
     if spread is not None:
         _read_given_moments(reader, spread, position, lanes, work)
         return
+    stage(reader.staging, position, lanes)
     start = tile_start(reader.values.layout, position)
     # Testing each member costs more than reading it, so only a tile with gaps is read that way.
-    for skip_gaps in (False, True):
-        if reader.case_by_case:
+    if reader.case_by_case:
+        for skip_gaps in (False, True):
             _sum_along_members(reader, start, lanes, skip_gaps, work)
-        else:
-            _sum_across_cases(reader, start, lanes, skip_gaps, work)
-        if _finish_moments(work, lanes):
-            break
+            if _finish_moments(work, lanes):
+                break
+    elif not _read_across_cases(reader, start, lanes, work):
+        _sum_across_gaps(reader, start, lanes, work)
+        _finish_moments(work, lanes)
 
 
 @step
@@ -234,7 +249,7 @@ def _as_variance(spread: float, reader: Reader) -> float:
 
 
 # Members are summed in float64 as distances from the case's first. That shift keeps the precision
-# of 101325 ± 0.5, and gives identical members a variance of exactly 0. Until `_finish_moments`,
+# of 101325 ± 0.5, and gives identical members a variance of exactly 0. Until they are finished,
 # MEAN and VARIANCE hold the sums of those distances and of their squares.
 
 
@@ -267,74 +282,91 @@ def _sum_along_members(
         work[MEAN + lane], work[VARIANCE + lane] = total, squares
 
 
-@step(forceinline=True)
-def apart(cases: int, spacing: int | None) -> int:
-    """The distance in memory over so many cases, for a reader's ``spacing``."""
-    return cases if spacing is None else cases * spacing
-
-
 @step
 def _distance(value: float, shift: float) -> float:
     """On its own, so that reordering a sum cannot pull the shift out of it."""
     return value - shift
 
 
-@step(fastmath={"contract"})
-def _sum_across_cases(
-    reader: Reader, start: int, lanes: int, skip_gaps: bool, work: np.ndarray
-) -> None:
-    """Sum a run of neighbouring cases at a time, vectorised across them."""
-    (data, layout), members, stride = reader.values, reader.ensemble_size, reader.member_stride
+@step
+def _read_across_cases(reader: Reader, start: int, lanes: int, work: np.ndarray) -> bool:
+    """Take a run of neighbouring cases at a time, vectorised across them. Gives up at a gap."""
+    layout, members = reader.values.layout, reader.ensemble_size
     for lane in range(0, lanes, layout.run):
         first, run = start + layout.lane_offsets[lane], min(layout.run, lanes - lane)
-        row, spacing = work[lane:], reader.spacing
-        for i in range(run):
-            row[MEAN + i] = row[VARIANCE + i] = 0.0
-            row[SIZE + i] = 0.0 if skip_gaps else members
-        if skip_gaps:
-            for member in range(members):
-                for i in range(run):
-                    value = np.float64(data[at(first + member * stride + apart(i, spacing))])
-                    row[_SHIFT + i] = shift = row[_SHIFT + i] if row[SIZE + i] else value
-                    distance = value - shift if is_present(value) else 0.0
-                    row[MEAN + i] += distance
-                    row[VARIANCE + i] += distance * distance
-                    row[SIZE + i] += 1.0 if is_present(value) else 0.0
-            continue
-        member = ZERO + 1
-        while members - member > SHORT_PASS:
-            _add_members(reader, first, run, member, LONG_PASS, row)
-            member += LONG_PASS
-        if member < members:
-            _add_members(reader, first, run, member, SHORT_PASS, row)
+        for member in range(1, max(members, 2), LONG_PASS):
+            if members - member > SHORT_PASS:
+                whole = _add_members(reader, first, run, member, LONG_PASS, work[lane:])
+            else:
+                whole = _add_members(reader, first, run, member, SHORT_PASS, work[lane:])
+            if not whole:
+                return False
+    return True
 
 
 @step(forceinline=True, fastmath={"contract"})
 def _add_members(
     reader: Reader, first: int, run: int, member: int, count: int, row: np.ndarray
-) -> None:
-    """Add ``count`` members in one pass. Beyond the last, the first stands in: it adds 0."""
+) -> bool:
+    """Add ``count`` members in one pass. Returns whether they are sure to hide no gap.
+
+    The last pass also finishes the moments. Beyond the last member the first stands in: it adds 0.
+    """
     data, members, stride = reader.values.data, reader.ensemble_size, reader.member_stride
+    is_first, is_last, whole = member == 1, member + count >= members, True
     for i in range(run):
-        case = first + apart(i, reader.spacing)
-        shift, total, squares = np.float64(data[at(case)]), row[MEAN + i], row[VARIANCE + i]
+        case = first + i
+        shift = np.float64(data[at(case)])
+        total, squares = (0.0, 0.0) if is_first else (row[MEAN + i], row[VARIANCE + i])
         for k in range(count):
             offset = (member + k) * stride if member + k < members else 0
             distance = data[at(case + offset)] - shift
             total += distance
             squares += distance * distance
-        row[_SHIFT + i], row[MEAN + i], row[VARIANCE + i] = shift, total, squares
+        whole &= _hide_no_gap(shift, squares)
+        finished = _finished(shift, total, squares, np.float64(members))
+        row[MEAN + i], row[VARIANCE + i] = finished if is_last else (total, squares)
+        row[SIZE + i] = members
+    return whole
+
+
+@step(fastmath={"contract"})
+def _sum_across_gaps(reader: Reader, start: int, lanes: int, work: np.ndarray) -> None:
+    """Sum a run of neighbouring cases at a time, testing each member."""
+    (data, layout), members, stride = reader.values, reader.ensemble_size, reader.member_stride
+    for lane in range(0, lanes, layout.run):
+        first, run = start + layout.lane_offsets[lane], min(layout.run, lanes - lane)
+        row = work[lane:]
+        for i in range(run):
+            row[MEAN + i] = row[VARIANCE + i] = row[SIZE + i] = 0.0
+        for member in range(members):
+            for i in range(run):
+                value = np.float64(data[at(first + member * stride + i)])
+                row[_SHIFT + i] = shift = row[_SHIFT + i] if row[SIZE + i] else value
+                distance = value - shift if is_present(value) else 0.0
+                row[MEAN + i] += distance
+                row[VARIANCE + i] += distance * distance
+                row[SIZE + i] += 1.0 if is_present(value) else 0.0
 
 
 @step
 def _finish_moments(work: np.ndarray, lanes: int) -> bool:
-    """Turn the sums into moments. Returns whether all are small enough to hide no gap."""
+    """Turn the rows of sums into moments. Returns whether they are sure to hide no gap."""
     whole = True
     for i in range(lanes):
         shift, squares, size = work[_SHIFT + i], work[VARIANCE + i], work[SIZE + i]
-        whole &= shift * shift + squares < HIDES_NO_GAP
-        share = 1.0 / size
-        offset = work[MEAN + i] * share
-        work[MEAN + i] = shift + offset
-        work[VARIANCE + i] = squares * share - offset * offset if size > 1 else np.nan
+        whole &= _hide_no_gap(shift, squares)
+        work[MEAN + i], work[VARIANCE + i] = _finished(shift, work[MEAN + i], squares, size)
     return whole
+
+
+@step(forceinline=True)
+def _hide_no_gap(shift: float, squares: float) -> bool:
+    return shift * shift + squares < HIDES_NO_GAP
+
+
+@step(forceinline=True, fastmath=False)  # so that every path rounds alike
+def _finished(shift: float, total: float, squares: float, size: float) -> tuple[float, float]:
+    share = 1.0 / size
+    offset = total * share
+    return shift + offset, squares * share - offset * offset if size > 1 else np.nan

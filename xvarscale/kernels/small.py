@@ -10,13 +10,15 @@ import math
 
 import numpy as np
 
-from xvarscale.kernels import predict, sums
+from xvarscale.kernels import sums
+from xvarscale.kernels.calibration import END_OF_CALIBRATION, Calibration, Rule
 from xvarscale.kernels.compiled import kernel
 from xvarscale.kernels.moments import Reader, Source
+from xvarscale.kernels.predict import predict_tiles
 from xvarscale.kernels.tiles import TILE, ZERO, Grid, Layout, Operand
 
 MOST_VALUES = 2**16
-_AS_FITTED = predict.Rule()
+_AS_FITTED = Rule()
 
 
 def is_small(source: Source) -> bool:
@@ -55,7 +57,8 @@ def _lay_out(members: np.ndarray, epsilon: float) -> tuple[Grid, Reader, Layout,
     size, samples, features = members.shape
     block = min(samples, TILE // features)
     tiles, lanes = -(-samples // block), block * features
-    grid = Grid(np.full(1, tiles), ZERO, lanes, samples * features - (tiles - 1) * lanes)
+    last_lanes = samples * features - (tiles - 1) * lanes
+    grid = Grid(np.full(1, tiles), ZERO, lanes, last_lanes, 1, 1, 1)
     cases = Layout(ZERO, np.full(1, lanes), np.arange(lanes), lanes, 1)
     still, offsets = np.zeros(1, np.int64), np.zeros(lanes, np.int64)
     absent = Operand(np.empty(0), Layout(ZERO, still, offsets, lanes, ZERO))
@@ -83,10 +86,8 @@ def _accumulate(members: np.ndarray, epsilon: float, observed: np.ndarray) -> np
 @kernel
 def _predict(members: np.ndarray, epsilon: float, theta: np.ndarray) -> np.ndarray:
     grid, reader, cells, absent = _lay_out(members, epsilon)
-    calibration = predict.Calibration(theta.reshape(1, 1, -1), cells, absent, _AS_FITTED)
+    calibration = Calibration(theta.reshape(1, 1, -1), cells, absent, _AS_FITTED)
     stddev = Operand(np.empty(reader.member_stride), reader.values.layout)
-    scratch = np.empty(predict.END_OF_CALIBRATION), np.empty(1, np.int64)
-    predict._predict(
-        grid, ZERO, grid.shape[0], reader, calibration, False, stddev, stddev, *scratch
-    )
+    scratch = np.empty(END_OF_CALIBRATION), np.empty(1, np.int64)
+    predict_tiles(grid, ZERO, grid.shape[0], reader, calibration, None, stddev, *scratch)
     return stddev.data

@@ -73,12 +73,7 @@ def accumulate(
     tiling = source.tiling(kept, TILE)
     groups, group, cases = count_cases(source.shape, kept, group)
     cell_shape = [source.shape[axis] if kept[axis] else 1 for axis in tiling.memory_order]
-    inputs = (
-        source.reader(tiling),
-        tiling.operand(readable(observed)),
-        tiling.optional(weight),
-        tiling.optional(group),
-    )
+    inputs = tiling.operand(readable(observed)), tiling.optional(weight), tiling.optional(group)
 
     touched = np.zeros(_COUNT, bool)  # which sums are in use; threads share it, and only set it
     touched[: _FIRST_IF_WEIGHTED if weight is None else _FIRST_IF_IRREGULAR] = True
@@ -86,7 +81,8 @@ def accumulate(
     def add_tiles(first: int, stop: int, sums: np.ndarray) -> None:
         cells = tiling.layout(sums[0, 0].transpose(tiling.case_order))
         flat = sums.reshape(_COUNT, len(groups), -1)
-        _accumulate(tiling.grid, first, stop, *inputs, cells, flat, touched, *tiling.scratch(_END))
+        reader, scratch = source.reader(tiling), tiling.scratch(_END)
+        _accumulate(tiling.grid, first, stop, reader, *inputs, cells, flat, touched, *scratch)
 
     shape = (_COUNT, len(groups), *cell_shape)
     if source.threads == 1 or tiling.cell_tiles >= 8 * source.threads:

@@ -54,13 +54,26 @@ class Grid(NamedTuple):
     cut_axis: int
     lanes: int
     last_lanes: int
+    # For `enter_tile`: the samples and the cell tiles that end ``shape``, and how they interleave.
+    samples: int = 1
+    cell_tiles: int = 1
+    repeats: int = 1
 
 
 class Tiling:
-    """Tiles for cases of one shape, ordered so that all tiles of the same cells are adjacent."""
+    """Tiles of up to ``most`` lanes for cases of one shape.
+
+    All tiles of the same cells are adjacent. With ``repeats`` only so many are, and otherwise
+    the tiles follow the memory.
+    """
 
     def __init__(
-        self, shape: tuple[int, ...], strides: tuple[int, ...], kept: tuple[bool, ...], most: int
+        self,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        kept: tuple[bool, ...],
+        most: int,
+        repeats: int | None,
     ):
         self.shape = shape
         self.memory_order = sorted(range(len(shape)), key=lambda a: -(abs(strides[a]) or math.inf))
@@ -74,12 +87,18 @@ class Tiling:
         blocks = math.ceil(shape[cut] / (most // lanes))
         self._block = block = math.ceil(shape[cut] / blocks)
         self._lane_axes = {cut: block} | {axis: shape[axis] for axis in whole}
-        self._outer = sorted(outer, key=lambda axis: not kept[axis])
+        self._outer = outer if repeats else sorted(outer, key=lambda axis: not kept[axis])
         counts = [blocks if axis == cut else shape[axis] for axis in self._outer]
         last_block = shape[cut] - (blocks - 1) * block
         self.grid = Grid(
             np.array(counts), self._outer.index(cut), lanes * block, lanes * last_block
         )
+        sampled = [at for at, axis in enumerate(self._outer) if not kept[axis] and counts[at] > 1]
+        if repeats and sampled:
+            samples, *cells = counts[sampled[-1] :]
+            self.grid = self.grid._replace(
+                samples=samples, cell_tiles=math.prod(cells), repeats=repeats
+            )
         self.tiles = math.prod(counts)
         self.cell_tiles = math.prod(n for a, n in zip(self._outer, counts, strict=True) if kept[a])
         self._layouts: dict[tuple[Any, ...], Layout] = {}
@@ -175,6 +194,11 @@ def readable(array: np.ndarray) -> np.ndarray:
 @step
 def enter_tile(grid: Grid, tile: int, position: np.ndarray) -> int:
     """Set ``position`` to a tile's place in the grid, and return its number of lanes."""
+    # Within each batch of ``repeats`` samples, the samples run faster than the cells.
+    batch = tile // grid.cell_tiles % grid.samples // grid.repeats * grid.repeats
+    within = tile % (grid.samples * grid.cell_tiles) - batch * grid.cell_tiles
+    cells, sample = divmod(within, min(grid.repeats, grid.samples - batch))
+    tile += sample * grid.cell_tiles + cells - within
     for axis in range(len(position) - 1, -1, -1):
         position[axis] = tile % grid.shape[axis]
         tile //= grid.shape[axis]
@@ -217,6 +241,8 @@ def load(operand: Operand, position: np.ndarray, lanes: int, work: np.ndarray, r
         if layout.spacing == 1:
             for i in range(run):
                 work[at(row + lane + i)] = data[at(first + i)]
+        elif layout.spacing == 0:
+            fill(work, row + lane, run, np.float64(data[at(first)]))
         else:
             for i in range(lane, lane + run):
                 work[at(row + i)] = data[at(start + layout.lane_offsets[at(i)])]

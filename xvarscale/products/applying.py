@@ -15,8 +15,8 @@ from xvarscale.groups import case_labels, cycle_length
 from xvarscale.inputs.forecasts import find_forecasts
 from xvarscale.inputs.labels import locate
 from xvarscale.inputs.units import conversion
+from xvarscale.kernels.calibration import Rule
 from xvarscale.kernels.moments import Source
-from xvarscale.kernels.predict import Rule
 from xvarscale.methods import FORMULAS, nll
 from xvarscale.model import Fitted, Model
 from xvarscale.model.model import fits_of

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.kernels.predict import stretch
+from xvarscale.kernels.stretch import stretch
 from xvarscale.model import Model
 from xvarscale.model.attaching import Data
 from xvarscale.products.applying import Application, applications

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xvarscale.kernels.predict import TABLE_DEFAULTS, TABLE_ROWS
+from xvarscale.kernels.calibration import TABLE_DEFAULTS, TABLE_ROWS
 from xvarscale.methods import FORMULAS
 from xvarscale.methods.sums import SUMS
 from xvarscale.model.fitted import Arrays, bounds_in_force

@@ -14,8 +14,9 @@ import xarray as xr
 from scipy.special import ndtri
 
 from xvarscale.forecast import Forecast
+from xvarscale.kernels.calibration import Rule
 from xvarscale.kernels.moments import NEVER_WRITTEN, Source, moments
-from xvarscale.kernels.predict import Rule, predict
+from xvarscale.kernels.predict import predict
 from xvarscale.kernels.sums import Partial
 from xvarscale.methods.sums import quotient
 from xvarscale.reduce.cases import map_cases

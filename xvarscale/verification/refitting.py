@@ -19,7 +19,7 @@ from xvarscale.fitting.bounds import excess
 from xvarscale.fitting.fit import Training, fit_emos, from_totals, sum_block
 from xvarscale.forecast import EnsembleMoments
 from xvarscale.inputs.coordinates import flattened, joint_sizes
-from xvarscale.kernels.predict import TABLE_DEFAULTS, TABLE_ROWS
+from xvarscale.kernels.calibration import TABLE_DEFAULTS, TABLE_ROWS
 from xvarscale.kernels.sums import Partial
 from xvarscale.methods import FORMULAS
 from xvarscale.methods.sums import quotient

@@ -60,7 +60,7 @@ def score(
     tiling, size = source.tiling(kept), source.ensemble_size
     folds, fold = (np.zeros(0, int), None) if fold is None else np.unique(fold, return_inverse=True)
     has_members = bool(wanted.sums & {"crps_ensemble", "ranks"})
-    reader, tables = source.reader(tiling), _stack(tiling, contest, has_members)
+    tables = _stack(tiling, contest, has_members)
     cases = Cases(tiling.operand(readable(observed)), *map(tiling.optional, (weight, fold)))
     levels = _levels(wanted, size)
 
@@ -75,7 +75,7 @@ def score(
         totals = shared or Totals(*map(np.zeros, shapes))
         totals = totals._replace(by_spread=np.zeros(totals.by_spread.shape))
         scratch = _scratch(source, tiling, len(tables.lost_degrees), has_members)
-        arguments = (reader, cases, tables, levels, cells, totals, scratch, network)
+        arguments = (source.reader(tiling), cases, tables, levels, cells, totals, scratch, network)
         score_tiles(tiling.grid, first, stop, *arguments)
         return totals
 
@@ -151,11 +151,7 @@ def _scratch(source: Source, tiling: Tiling, parts: int, has_members: bool) -> S
     dtype = np.float32 if source.values.dtype == np.float32 else np.float64  # as `rescale` gives
     members = np.zeros((size + SPARE_ROWS) * BATCH + 16, dtype)
     skip = -members.ctypes.data % 64 // members.itemsize  # start on a cache line
-    return Scratch(
-        *tiling.scratch(parts * PART_SIZE),
-        np.zeros((parts, 3), np.int64),
-        members[skip:],
-    )
+    return Scratch(*tiling.scratch(parts * PART_SIZE), members[skip:])
 
 
 def _as_tally(

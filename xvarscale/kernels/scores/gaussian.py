@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
+from xvarscale.kernels.calibration import LOCATION, SCALE, Rule, clip
 from xvarscale.kernels.compiled import step
 from xvarscale.kernels.levels import quantile
 from xvarscale.kernels.moments import SIZE
 from xvarscale.kernels.normal import LOG_ROOT_TWO_PI, log_cdf, normal
-from xvarscale.kernels.predict import LOCATION, SCALE, Rule, clip
 from xvarscale.kernels.scores.tally import (
     NLL_WEIGHT,
     OBSERVED,

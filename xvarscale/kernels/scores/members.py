@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xvarscale.kernels.calibration import LOCATION, SCALE, Rule, clip
 from xvarscale.kernels.compiled import step
-from xvarscale.kernels.moments import MEAN, SIZE, Reader, apart, is_present
-from xvarscale.kernels.predict import LOCATION, SCALE, Rule, clip
+from xvarscale.kernels.moments import MEAN, SIZE, Reader, is_present
 from xvarscale.kernels.scores.tally import FOLD, OBSERVED, VALUE, WEIGHT, Place, Z, cell_of, share
 from xvarscale.kernels.tiles import at, tile_start
 
@@ -72,7 +72,7 @@ def load_batch(
         run = min(layout.run - lane % layout.run, stop - lane)
         for member in range(reader.ensemble_size):
             for i in range(run):
-                value = data[at(source + member * stride + apart(i, reader.spacing))]
+                value = data[at(source + member * stride + i)]
                 members[at(member * BATCH + target + i)] = _or_infinity(value)
         lane += run
 

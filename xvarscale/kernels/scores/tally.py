@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from xvarscale.kernels.compiled import step
-from xvarscale.kernels.predict import END_OF_CALIBRATION
+from xvarscale.kernels.stretch import END_OF_STRETCH
 from xvarscale.kernels.tiles import Layout, at, rows
 
 # Each forecast has its own part of the work buffer, with these rows after its calibration's.
 # A case that is not scored has a weight of 0 and harmless finite values.
-OBSERVED, WEIGHT, NLL_WEIGHT, VALUE, Z, FOLD, PART_SIZE = rows(END_OF_CALIBRATION, 7)
+OBSERVED, WEIGHT, NLL_WEIGHT, VALUE, Z, FOLD, PART_SIZE = rows(END_OF_STRETCH, 7)
 
 
 class Place(NamedTuple):

@@ -6,6 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xvarscale.kernels.calibration import (
+    LOCATION,
+    SCALE,
+    Calibration,
+    Rule,
+    calibrate,
+    start_calibrating,
+)
 from xvarscale.kernels.compiled import driver, step
 from xvarscale.kernels.moments import (
     MEAN,
@@ -15,15 +23,6 @@ from xvarscale.kernels.moments import (
     has_zero_spread,
     is_present,
     read_moments,
-)
-from xvarscale.kernels.predict import (
-    LOCATION,
-    SCALE,
-    Calibration,
-    Rule,
-    calibrate,
-    find_stretch,
-    start_calibrating,
 )
 from xvarscale.kernels.scores import gaussian, members
 from xvarscale.kernels.scores.tally import (
@@ -37,6 +36,7 @@ from xvarscale.kernels.scores.tally import (
     add,
     cell_of,
 )
+from xvarscale.kernels.stretch import find_stretch
 from xvarscale.kernels.tiles import (
     Grid,
     Layout,
@@ -100,7 +100,6 @@ class Scratch(NamedTuple):
 
     work: np.ndarray  # a part for each calibration
     position: np.ndarray
-    loaded: np.ndarray  # for each calibration, whose parameters its part holds; 0 at first
     batch: np.ndarray
 
 
@@ -119,9 +118,9 @@ def score_tiles(
     network: members.Network | None,
 ) -> None:
     """Add some tiles to ``totals``. Without a ``network``, no code for members is compiled."""
-    work, position, loaded = scratch.work, scratch.position, scratch.loaded
-    forecasts = len(totals.crps)
-    for part in range(len(loaded)):
+    work, position = scratch.work, scratch.position
+    forecasts, parts = len(totals.crps), len(tables.lost_degrees)
+    for part in range(parts):
         start_calibrating(grid, work[part * PART_SIZE :])
     for tile in range(first, stop):
         lanes = enter_tile(grid, tile, position)
@@ -134,19 +133,19 @@ def score_tiles(
             fill(work, VALUE, lanes, 1.0)
         if len(cases.fold.data):
             load(cases.fold, position, lanes, work, FOLD)
-        _calibrate_all(tables, loaded, position, lanes, work, reader.epsilon)
-        _choose_cases(work, lanes, forecasts, len(loaded))
+        _calibrate_all(tables, forecasts, position, lanes, work, reader.epsilon)
+        _choose_cases(work, lanes, forecasts, parts)
         _add_gaussians(
             totals, place, work, tables, levels, reader.ensemble_size, lanes_differ(cases.fold[1])
         )
-        if network is not None and len(loaded) > forecasts:
+        if network is not None and parts > forecasts:
             _add_members(totals, place, reader, tables, levels.rank_edges, scratch, network)
 
 
 @step
 def _calibrate_all(
     tables: Tables,
-    loaded: np.ndarray,
+    forecasts: int,
     position: np.ndarray,
     lanes: int,
     work: np.ndarray,
@@ -155,17 +154,18 @@ def _calibrate_all(
     """Fill LOCATION and SCALE in each part of the buffer, from the moments in the first."""
     for i in range(lanes):
         work[VARIANCE + i] *= 1.0 - has_zero_spread(work[MEAN + i], work[VARIANCE + i], epsilon)
-    for index in range(len(loaded)):
+    for index in range(len(tables.lost_degrees)):
         part = work[index * PART_SIZE :]
         for i in range(lanes if index else 0):
             part[MEAN + i], part[VARIANCE + i] = work[MEAN + i], work[VARIANCE + i]
             part[SIZE + i] = work[SIZE + i]
         table = tables.rows[tables.starts[index] : tables.starts[index + 1]]
-        rule = Rule(tables.lost_degrees[index], tables.lower, tables.upper, False)
+        rule = Rule(tables.lost_degrees[index], tables.lower, tables.upper, True)
         calibration = Calibration(table, tables.cells, tables.group, rule)
-        held = loaded[index, 0], loaded[index, 1], loaded[index, 2]
-        held = calibrate(calibration, held, position, lanes, part)
-        loaded[index, 0], loaded[index, 1], loaded[index, 2] = held
+        if index < forecasts:
+            calibrate(calibration, position, lanes, part)
+        else:
+            find_stretch(calibration, position, lanes, part, epsilon)
 
 
 @step
@@ -254,8 +254,6 @@ def _add_members(
     work, (steps, order) = scratch.work[forecasts * PART_SIZE :], network
     for row in (LOCATION, MEAN, SCALE):  # the raw members stay exactly where they are
         fill(work, row, lanes, 1.0 if row == SCALE else 0.0)
-    for index in range(1, forecasts):
-        find_stretch(work[index * PART_SIZE :], lanes, reader.epsilon, True)
     for first in range(0, lanes, members.BATCH):
         count = min(members.BATCH, lanes - first)
         members.load_batch(reader, scratch.position, first, count, scratch.batch)
