@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import xarray as xr
+
+Data = TypeVar("Data", xr.Dataset, xr.DataArray)
+Either = TypeVar("Either", bound=xr.Dataset | xr.DataArray)  # which also takes their union
 
 UNNAMED = "forecast"  # the name given to a DataArray that has none
 CALIBRATED = "varscale_calibrated"  # the attribute that marks an output, and names the method

@@ -23,6 +23,7 @@ from xvarscale.kernels.sums import Partial, accumulate, complete
 from xvarscale.methods import METHODS, nll
 from xvarscale.model import Fitted, Model, Settings
 from xvarscale.model.fitted import Arrays, check_labels, from_sums
+from xvarscale.reduce.blocks import side_by_side
 from xvarscale.reduce.cases import as_moments
 from xvarscale.reduce.cells import sum_by_cell
 from xvarscale.reduce.deferred import later, warn
@@ -54,11 +55,13 @@ def fit(
     names = [pair.forecast.name for pair in pairs]
     if isinstance(bounds, Mapping) and (unknown := [key for key in bounds if key not in names]):
         raise KeyError(f"bounds names {unknown}, but the forecast variables are {names}.")
-    fits = {}
-    for name, pair in zip(names, pairs, strict=True):
-        training = prepare(pair, method, weights, groupby, window, bounds, roles.get("valid_time"))
+    options = (method, weights, groupby, window, bounds, roles.get("valid_time"))
+    trainings = [prepare(pair, *options) for pair in pairs]
+    for name, training in zip(names, trainings, strict=True):
         _warn_of_few_members(name, training.settings)
-        fits[name] = fitted = learn(training)
+    learnt = side_by_side(learn, trainings, [pair.forecast for pair in pairs])
+    fits = dict(zip(names, learnt, strict=True))
+    for name, fitted in fits.items():
         fitted.arrays = later(partial(review, name, method), fitted.arrays)
     return Model(fits)
 

@@ -14,6 +14,7 @@ from xvarscale.fitting.fit import learn, prepare
 from xvarscale.fitting.periods import join_periods
 from xvarscale.forecast import check_raw
 from xvarscale.inputs import pairing
+from xvarscale.inputs.coordinates import Labels
 from xvarscale.inputs.labels import locate
 from xvarscale.inputs.units import conversion
 from xvarscale.methods import nll
@@ -108,7 +109,7 @@ def _merge(name: str, fits: Sequence[Fitted], decay: float = 1.0) -> Fitted:
     coords, shape, labels = first.coords, first.shape, None
     if dim := settings.group_dim:
         labels = reduce(lambda a, b: a.union(b), (fit.coords.indexes[dim] for fit in fits))
-        coords = first.cells().coords.assign({dim: labels.rename(dim)})
+        coords = first.coords.assign({dim: labels.rename(dim)})
         shape = (len(labels), *shape[1:])
     parts = []
     for fit in fits:
@@ -146,13 +147,14 @@ def _merged_settings(name: str, fits: Sequence[Fitted]) -> Settings:
 
 def _positions(name: str, first: Fitted, other: Fitted) -> tuple[np.ndarray, ...]:
     """Index arrays that put each cell of ``other`` in its place among the cells of ``first``."""
-    cells, dims = other.cells()["theta"].rename(name), other.settings.feature
-    found = locate(first.cells(), cells, first.settings.feature, allow_unknown=True)
+    cells = Labels.along(other.feature_sizes, other.coords.variables, f"forecast {name!r}")
+    found = locate(first.coords, first.feature_sizes, cells, allow_unknown=True)
+    dims = other.settings.feature
     located = {dim for position in found.values() for dim in position.dims}
     if any((position.values < 0).any() for position in found.values()) or located != set(dims):
         raise ValueError(
             f"The new cells of {name!r}, {dict(cells.sizes)}, are not all among the model's, "
-            f"{dict(first.cells().sizes)}. Select the model's cells, or fit again on all the data."
+            f"{first.feature_sizes}. Select the model's cells, or fit again on all the data."
         )
     return tuple(found[dim].set_dims(dims).values for dim in first.settings.feature)
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
+from functools import reduce
 from itertools import pairwise
 from typing import Any
 
@@ -55,18 +57,16 @@ def training_periods(pair: Pair) -> tuple[Period, ...]:
     if not columns[0].size or not all(map(_is_orderable, columns)):
         return ()
     return tuple(
-        tuple(_plain(end(column[run])) for column in columns for end in (np.min, np.max))
+        tuple(_plain(time) for column in columns for time in _ends(column[run]))
         for run in _runs(columns[0])
     )
 
 
 def _observed_only(times: list[xr.Variable], is_observed: xr.Variable | None) -> list[np.ndarray]:
     """The times side by side, flat, where all are known and have an observation."""
-    keep = xr.Variable((), True) if is_observed is None else is_observed
-    mask, *columns = flattened(keep, *times)
-    for column in columns:
-        mask = mask & ~pd.isnull(column)
-    return columns if mask.all() else [column[mask] for column in columns]
+    columns = flattened(*times) if is_observed is None else flattened(*times, is_observed)
+    keep = reduce(operator.and_, [*columns[len(times) :], *map(pd.notna, columns[: len(times)])])
+    return [column if keep.all() else column[keep] for column in columns[: len(times)]]
 
 
 def _is_orderable(times: np.ndarray) -> bool:
@@ -77,12 +77,26 @@ def _runs(starts: np.ndarray) -> list[Any]:
     """Indices of the starts between long breaks, such as those of one date's reforecasts."""
     if starts.dtype.kind not in "MO":
         return [slice(None)]
-    steps = pd.to_timedelta(np.diff(starts))
-    if steps.min() < timedelta(0):
-        order = np.argsort(starts, kind="stable")
+    ticks = _ticks(starts)
+    if (ticks[1:] < ticks[:-1]).any():
+        order = np.argsort(ticks, kind="stable")
         return [order[run] for run in _runs(starts[order])]
-    edges = [0, *1 + np.flatnonzero(steps > LONG_BREAK), len(starts)]
+    longest: Any = LONG_BREAK
+    steps = ticks[1:] - ticks[:-1]
+    if starts.dtype.kind == "M":  # unsigned, as centuries of nanoseconds overflow
+        tick = np.timedelta64(1, np.datetime_data(starts.dtype))  # type: ignore[arg-type]
+        steps, longest = steps.view(np.uint64), int(np.timedelta64(LONG_BREAK) // tick)
+    edges = [0, *1 + np.flatnonzero(steps > longest), len(starts)]
     return [slice(*ends) for ends in pairwise(edges)]
+
+
+def _ends(times: np.ndarray) -> tuple[Any, Any]:
+    return times[_ticks(times).argmin()], times[_ticks(times).argmax()]
+
+
+def _ticks(times: np.ndarray) -> np.ndarray:
+    """datetime64 as integers, which NumPy compares several times faster."""
+    return times.view(np.int64) if times.dtype.kind == "M" else times
 
 
 def _plain(time: Any) -> Any:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import sys
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,19 +39,34 @@ class Labels:
 
     @classmethod
     def of(cls, obj: xr.Dataset | xr.DataArray, owner: str) -> Labels:
-        """Collect the labels of `obj`. A stacked dim is labelled by its levels alone."""
-        coords = {
-            name: coord
-            for name, coord in obj.coords.variables.items()
-            if not (coord.dtype.kind == "O" and getattr(coord, "level_names", None))
-        }
+        """Collect the labels of `obj`."""
+        coords = dict(obj.coords.variables)
         for key in str(obj.attrs.get(OWN_SCALARS, "")).split():
             if key in obj.attrs:
                 coords.setdefault(key, xr.Variable((), obj.attrs[key]))
-        labels = cls(owner, dict(obj.sizes), coords)
+        return cls.along(obj.sizes, coords, owner)
+
+    @classmethod
+    def along(
+        cls, sizes: Mapping[Any, int], coords: Mapping[Hashable, xr.Variable], owner: str
+    ) -> Labels:
+        """The `coords` that lie on some dims. A stacked dim is labelled by its levels alone."""
+        coords = {
+            name: coord
+            for name, coord in coords.items()
+            if sizes.keys() >= set(coord.dims)
+            and not (coord.dtype.kind == "O" and getattr(coord, "level_names", None))
+        }
+        labels = cls(owner, dict(sizes), coords)
         for name, coord in coords.items():
             if coord.ndim == 2 and labels.tells_place(name):  # joining files repeats it in time
                 coords[name] = collapsed(coord, filter(labels.tells_time, coord.dims))
+        return labels
+
+    def owned_by(self, owner: str) -> Labels:
+        """The same labels for another variable, with what is already known of them."""
+        labels = copy.copy(self)
+        labels.owner = owner
         return labels
 
     def without(self, names: Iterable[Hashable]) -> Labels:
@@ -166,6 +183,8 @@ def identical(first: xr.Variable, second: xr.Variable) -> bool:
         return False
     if any(first.attrs.get(key) != second.attrs.get(key) for key in ("units", "calendar")):
         return False
+    if first._data is second._data:  # as xarray's shallow copies are
+        return True
     one, other = read(first), read(second)
     if kind == "O" and one.size and type(one.flat[0]) is not type(other.flat[0]):
         return False  # dates of different calendars refuse to be compared

@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Iterable
 
 import xarray as xr
 
-from xvarscale.forecast import UNNAMED, Forecast
+from xvarscale.forecast import UNNAMED, Either, Forecast
 from xvarscale.inputs.decoding import converted, readable
 from xvarscale.inputs.roles import GEOGRAPHIC, TIME_ROLES, find_realization, holds_dates, meaning
 from xvarscale.inputs.units import conversion, squared, units_of
@@ -29,7 +29,8 @@ def find_forecasts(
     Parameters
     ----------
     data
-        Members along a dim, or, in a Dataset, means with their spreads.
+        Members along a dim, or, in a Dataset, means with their spreads. It has been through
+        `with_labels`.
     variables
         The forecasts to take; by default all with the member dim, or else all given as moments.
     mean, stddev, variance
@@ -52,7 +53,6 @@ def find_forecasts(
             raise KeyError(f"variables={names}, but the only forecast here is {name!r}")
         return [_members(name, data, find_realization(data, realization))]
 
-    data = with_labels(data)
     if any(name is not None for name in named_moments.values()):
         forecast = _named_moments(data, mean, stddev, variance)
         if names not in (None, [forecast.name], [forecast.values.name]):
@@ -73,8 +73,10 @@ def as_names(names: str | Iterable[str], argument: str) -> list[str]:
     return [names] if isinstance(names, str) else list(dict.fromkeys(names))
 
 
-def with_labels(data: xr.Dataset) -> xr.Dataset:
+def with_labels(data: Either) -> Either:
     """Make coordinates of the data variables that are labels: times, places and grid mappings."""
+    if isinstance(data, xr.DataArray):
+        return data
     listed = data.attrs.get("variables")  # how anemoi labels its dim of variables
     is_unlabelled = "variable" in data.dims and "variable" not in data.variables
     if is_unlabelled and isinstance(listed, list) and len(listed) == data.sizes["variable"]:

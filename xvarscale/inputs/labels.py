@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Collection, Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
@@ -30,27 +30,26 @@ _GRID_SLACK_DEGREES = 2e-3
 
 
 def locate(
-    cells: xr.Dataset, forecast: xr.DataArray, dims: Sequence[str], *, allow_unknown: bool
+    coords: xr.Coordinates, sizes: Mapping[str, int], wanted: Labels, *, allow_unknown: bool
 ) -> dict[str, xr.Variable]:
     """Find a forecast's cells among those of a model.
 
     Parameters
     ----------
-    cells
-        Carries the model's coordinates.
-    forecast
-        The data the model is applied to.
-    dims
-        The model's feature dims.
+    coords
+        The model's coordinates.
+    sizes
+        Its feature dims.
+    wanted
+        The labels of the data that it is applied to.
     allow_unknown
         Whether a label the model never saw gives -1 instead of an error.
 
     Returns
     -------
-    For each of `dims`, integer positions along it, on the forecast's own dims.
+    For each feature dim, integer positions along it, on the forecast's own dims.
     """
-    trained = Labels.of(cells, "the model")
-    wanted = Labels.of(forecast, f"forecast {forecast.name or UNNAMED!r}")
+    trained, dims = Labels.along(sizes, coords.variables, "the model"), list(sizes)
     if (lead := trained.coords.get(trained.roles.lead)) is not None and lead.dtype.kind == "m":
         wanted = wanted.with_lead(trained.roles.lead)
     remedy = 'Select the labels it was trained on, or pass fallback="raw" or "pooled"'

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from typing import TypeVar
 
 import numpy as np
 import xarray as xr
 
+from xvarscale.forecast import Either
 from xvarscale.inputs import calendars
 from xvarscale.inputs.coordinates import (
     FEW_CHUNKS,
@@ -25,7 +25,6 @@ from xvarscale.inputs.units import MONTHS_IN, time_unit
 
 PERIOD = "period_in_months"  # marks times that stand for the calendar period they fall in
 _SPOT_CHECKS = 32
-Data = TypeVar("Data", bound=xr.Dataset | xr.DataArray)
 
 
 class UnknownTimeError(ValueError):
@@ -55,7 +54,7 @@ def valid_time_from_lead(
     offset
         A number in the lead's unit, or text with its own, as in ``"-12 hours"``.
     """
-    data = with_labels(data) if isinstance(data, xr.Dataset) else data
+    data = with_labels(data)
     labels = Labels.of(data, "the forecast")
     roles = labels.roles
     unit = None if lead_unit is None else _known_unit(lead_unit)
@@ -122,7 +121,7 @@ def given_times(forecast: xr.DataArray, labels: Labels, given: str | xr.DataArra
     return valid
 
 
-def with_valid_times_at_hand(data: Data) -> Data:
+def with_valid_times_at_hand(data: Either) -> Either:
     """Put start + lead in place of a valid-time coordinate that has too many chunks to read.
 
     CF defines it as that sum; it is kept if chunks from all along it say otherwise.
@@ -151,7 +150,7 @@ def forecast_times(labels: Labels, attrs: Mapping) -> xr.Variable:
     """The valid times that a forecast's labels and attributes imply."""
     times = _labelled_times(labels)
     lead = labels.coords.get(labels.roles.lead)
-    if attrs.get("GRIB_dataType") not in TABLE["time"]["stamped_at_end"] or lead is None:
+    if not is_stamped_at_end(attrs) or lead is None:
         return times
     if lead.dtype.kind != "m" or times.dtype.kind != "M":
         return times
@@ -161,6 +160,11 @@ def forecast_times(labels: Labels, attrs: Mapping) -> xr.Variable:
     if read(lead).min() < np.timedelta64(28, "D") or not used.all():
         return times
     return xr.Variable(times.dims, times.values - np.timedelta64(1, "D"), {PERIOD: 1})
+
+
+def is_stamped_at_end(attrs: Mapping) -> bool:
+    """Whether a variable is a GRIB mean, which is labelled with the end of its period."""
+    return attrs.get("GRIB_dataType") in TABLE["time"]["stamped_at_end"]
 
 
 def _labelled_times(labels: Labels) -> xr.Variable:

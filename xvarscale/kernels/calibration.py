@@ -25,7 +25,10 @@ from xvarscale.kernels.tiles import (
 # The rows of a parameter table. It may stop after the first or the second.
 TABLE_ROWS = ("theta", "trained_size", "intercept", "slope", "floor")
 TABLE_DEFAULTS = (1.0, np.nan, 0.0, 1.0, 0.0)  # no correction
-REPEATS = 16  # tiles of the same cells in a row, which then share one load of their parameters
+
+# Tiles of the same cells in a row, which share one load of their parameters. With many more, new
+# pages of a large output leave the cache between being cleared and being filled.
+REPEATS = 8
 
 _THETA, _TRAINED_SIZE, _INTERCEPT, _SLOPE, _FLOOR = rows(FIRST_FREE_ROW, 5)
 _SQUARED_FACTOR, _CONVERTED_SIZE, _HELD = rows(_FLOOR + ROW, 3)
@@ -51,16 +54,16 @@ class Calibration(NamedTuple):
 
 
 def prepare(
-    source: Source, table: np.ndarray, group: np.ndarray | None, rule: Rule, repeats: int = REPEATS
+    source: Source, table: np.ndarray, group: np.ndarray | None, rule: Rule
 ) -> tuple[Tiling, Calibration]:
-    """Tile the cases in memory order, but with ``repeats`` tiles of the same cells in a row.
+    """Tile the cases in memory order, but with `REPEATS` tiles of the same cells in a row.
 
     ``table`` has an axis of `TABLE_ROWS`, one of groups, then one per case axis, which broadcast.
     ``group`` holds each case's position along the second.
     """
     table = np.ascontiguousarray(table, np.float64)
     table = table if table.flags.carray else table.copy()  # read-only would compile again
-    tiling = source.tiling(tuple(length > 1 for length in table.shape[2:]), repeats=repeats)
+    tiling = source.tiling(tuple(length > 1 for length in table.shape[2:]), repeats=REPEATS)
     flat = table.reshape(*table.shape[:2], -1)
     return tiling, Calibration(flat, tiling.layout(table[0, 0]), tiling.optional(group), rule)
 

@@ -9,7 +9,14 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from xvarscale.kernels.compiled import driver, step
-from xvarscale.kernels.staging import STAGED_BYTES, Staging, stage, staged
+from xvarscale.kernels.staging import (
+    STAGED_BYTES,
+    Members,
+    fetch,
+    in_place,
+    members_of,
+    needs_staging,
+)
 from xvarscale.kernels.threads import run_in_threads
 from xvarscale.kernels.tiles import (
     SHORT_TILE,
@@ -18,7 +25,6 @@ from xvarscale.kernels.tiles import (
     Operand,
     Tiling,
     at,
-    element_strides,
     enter_tile,
     fill,
     is_one_run,
@@ -35,7 +41,6 @@ Result = TypeVar("Result")
 NEVER_WRITTEN = 9.969209968386869e36  # netCDF's default fill, exact in float32 and float64
 HIDES_NO_GAP = NEVER_WRITTEN**2 / 4  # a sum of squares below this holds no missing value
 VALUES_PER_PIECE = 1_000_000  # below this, handing work to a thread costs more than it saves
-SHORTEST_VECTOR = 8
 LONG_PASS, SHORT_PASS = 12, 4  # members read side by side: one at a time leaves the bus idle
 
 # `read_moments` leaves its results in the first three work rows.
@@ -49,13 +54,10 @@ class NegativeSpreadError(ValueError):
 class Reader(NamedTuple):
     """A `Source` as kernels see it."""
 
-    values: Operand
+    values: Members  # or the means
     spread: Operand | None
     size: Operand
     ensemble_size: int
-    member_stride: int
-    staging: Staging | None  # fills `values`, if neighbouring cases are not adjacent in memory
-    case_by_case: bool  # unless neighbouring cases are nearer in memory than members are
     spread_is_variance: bool
     epsilon: float
 
@@ -85,30 +87,25 @@ class Source:
         self, kept: tuple[bool, ...], lanes: int = SHORT_TILE, repeats: int | None = None
     ) -> Tiling:
         """Tiles for these cases; ``kept`` marks the axes along which the cell changes."""
-        strides = self.values.strides[: len(self.shape)]
-        if self.spread is None and 1 not in element_strides(self.values):  # it may be staged
-            case_bytes = self.ensemble_size * self.values.itemsize
-            lanes = min(lanes, max(STAGED_BYTES // case_bytes, 4 * SHORTEST_VECTOR))
-        return tiling_for(self.shape, strides, kept, lanes, repeats)
+        cases = self.shape, self.values.strides[: len(self.shape)], kept
+        tiling = tiling_for(*cases, lanes, repeats)
+        if self.spread is None and needs_staging(self.values, tiling):
+            fitting = STAGED_BYTES // (self.ensemble_size * self.values.itemsize)
+            tiling = tiling_for(*cases, min(lanes, max(fitting, 1)), repeats)
+        return tiling
 
     def reader(self, tiling: Tiling) -> Reader:
         """For one call of a kernel, as it may hold a buffer."""
-        values = tiling.operand(self.values)
-        stride = self.values.strides[-1] // self.values.itemsize
-        spacing = values.layout.spacing
-        case_by_case = abs(spacing) > abs(stride) or values.layout.run < SHORTEST_VECTOR
-        staging = None
-        if self.spread is None and spacing != 1 and not case_by_case:
-            values, staging = staged(values, stride, self.ensemble_size)
-            stride = values.layout.run
+        if self.spread is None:
+            values, spread = members_of(self.values, tiling), None
+        else:
+            values = in_place(tiling.operand(self.values))
+            spread = tiling.operand(readable(self.spread))
         return Reader(
             values,
-            None if self.spread is None else tiling.operand(readable(self.spread)),
+            spread,
             tiling.optional(self.size),
             self.ensemble_size,
-            stride,
-            staging,
-            case_by_case,
             self.spread_is_variance,
             self.epsilon,
         )
@@ -198,10 +195,10 @@ def read_moments(
     if spread is not None:
         _read_given_moments(reader, spread, position, lanes, work)
         return
-    stage(reader.staging, position, lanes)
-    start = tile_start(reader.values.layout, position)
+    fetch(reader.values, position, lanes)
+    start = tile_start(reader.values.tile.layout, position)
     # Testing each member costs more than reading it, so only a tile with gaps is read that way.
-    if reader.case_by_case:
+    if reader.values.case_by_case:
         for skip_gaps in (False, True):
             _sum_along_members(reader, start, lanes, skip_gaps, work)
             if _finish_moments(work, lanes):
@@ -215,7 +212,7 @@ def read_moments(
 def _read_given_moments(
     reader: Reader, spreads: Operand, position: np.ndarray, lanes: int, work: np.ndarray
 ) -> None:
-    means = reader.values
+    means = reader.values.tile
     if len(reader.size.data):
         load(reader.size, position, lanes, work, SIZE)
     else:
@@ -258,7 +255,7 @@ def _sum_along_members(
     reader: Reader, start: int, lanes: int, skip_gaps: bool, work: np.ndarray
 ) -> None:
     """Sum one case at a time, vectorised along its members."""
-    (data, layout), members, stride = reader.values, reader.ensemble_size, reader.member_stride
+    (data, layout), members, stride = reader.values.tile, reader.ensemble_size, reader.values.stride
     for lane in range(lanes):
         first = start + layout.lane_offsets[lane]
         shift, total, squares, size = np.float64(data[at(first)]), 0.0, 0.0, np.float64(members)
@@ -291,7 +288,7 @@ def _distance(value: float, shift: float) -> float:
 @step
 def _read_across_cases(reader: Reader, start: int, lanes: int, work: np.ndarray) -> bool:
     """Take a run of neighbouring cases at a time, vectorised across them. Gives up at a gap."""
-    layout, members = reader.values.layout, reader.ensemble_size
+    layout, members = reader.values.tile.layout, reader.ensemble_size
     for lane in range(0, lanes, layout.run):
         first, run = start + layout.lane_offsets[lane], min(layout.run, lanes - lane)
         for member in range(1, max(members, 2), LONG_PASS):
@@ -312,7 +309,7 @@ def _add_members(
 
     The last pass also finishes the moments. Beyond the last member the first stands in: it adds 0.
     """
-    data, members, stride = reader.values.data, reader.ensemble_size, reader.member_stride
+    data, members, stride = reader.values.tile.data, reader.ensemble_size, reader.values.stride
     is_first, is_last, whole = member == 1, member + count >= members, True
     for i in range(run):
         case = first + i
@@ -333,7 +330,7 @@ def _add_members(
 @step(fastmath={"contract"})
 def _sum_across_gaps(reader: Reader, start: int, lanes: int, work: np.ndarray) -> None:
     """Sum a run of neighbouring cases at a time, testing each member."""
-    (data, layout), members, stride = reader.values, reader.ensemble_size, reader.member_stride
+    (data, layout), members, stride = reader.values.tile, reader.ensemble_size, reader.values.stride
     for lane in range(0, lanes, layout.run):
         first, run = start + layout.lane_offsets[lane], min(layout.run, lanes - lane)
         row = work[lane:]

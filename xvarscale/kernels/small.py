@@ -15,6 +15,7 @@ from xvarscale.kernels.calibration import END_OF_CALIBRATION, Calibration, Rule
 from xvarscale.kernels.compiled import kernel
 from xvarscale.kernels.moments import Reader, Source
 from xvarscale.kernels.predict import predict_tiles
+from xvarscale.kernels.staging import Members
 from xvarscale.kernels.tiles import TILE, ZERO, Grid, Layout, Operand
 
 MOST_VALUES = 2**16
@@ -66,14 +67,16 @@ def _lay_out(members: np.ndarray, epsilon: float) -> tuple[Grid, Reader, Layout,
     if features > 1:
         cells = Layout(ZERO, still, np.arange(lanes) % features, features, 1)
     values = Operand(members.reshape(-1), cases)
-    reader = Reader(values, None, absent, size, samples * features, None, False, False, epsilon)
+    stride, no_buffer = samples * features, np.empty((0, 0))
+    in_place = Members(values, stride, False, values, stride, no_buffer)
+    reader = Reader(in_place, None, absent, size, False, epsilon)
     return grid, reader, cells, absent
 
 
 @kernel
 def _accumulate(members: np.ndarray, epsilon: float, observed: np.ndarray) -> np.ndarray:
     grid, reader, cells, absent = _lay_out(members, epsilon)
-    cases = reader.values.layout
+    cases = reader.values.tile.layout
     inputs = Operand(observed, cases), Operand(np.ones(len(observed)), cases), absent
     totals = np.zeros((sums._COUNT, 1, members.shape[2]))
     touched = np.zeros(sums._COUNT, np.bool_)
@@ -87,7 +90,7 @@ def _accumulate(members: np.ndarray, epsilon: float, observed: np.ndarray) -> np
 def _predict(members: np.ndarray, epsilon: float, theta: np.ndarray) -> np.ndarray:
     grid, reader, cells, absent = _lay_out(members, epsilon)
     calibration = Calibration(theta.reshape(1, 1, -1), cells, absent, _AS_FITTED)
-    stddev = Operand(np.empty(reader.member_stride), reader.values.layout)
+    stddev = Operand(np.empty(reader.values.stride), reader.values.tile.layout)
     scratch = np.empty(END_OF_CALIBRATION), np.empty(1, np.int64)
     predict_tiles(grid, ZERO, grid.shape[0], reader, calibration, None, stddev, *scratch)
     return stddev.data

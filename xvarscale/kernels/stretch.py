@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from xvarscale.kernels.calibration import (
@@ -21,7 +23,6 @@ from xvarscale.kernels.calibration import (
 from xvarscale.kernels.compiled import driver, step
 from xvarscale.kernels.moments import (
     MEAN,
-    SIZE,
     VARIANCE,
     Reader,
     Source,
@@ -29,25 +30,24 @@ from xvarscale.kernels.moments import (
     is_present,
     read_moments,
 )
-from xvarscale.kernels.tiles import Grid, Operand, at, enter_tile, rows, tile_start
+from xvarscale.kernels.staging import Members, members_of, put_back
+from xvarscale.kernels.tiles import Grid, at, enter_tile, rows, tile_start
 
 _FACTOR, END_OF_STRETCH = rows(END_OF_CALIBRATION, 2)
-
-# Per load of a cell's parameters. With more, new pages of the output would have left the cache
-# again between being cleared and being filled.
-MEMBERS_PER_LOAD = 48
 
 
 def stretch(
     source: Source, table: np.ndarray, group: np.ndarray | None, rule: Rule, dtype: np.dtype
 ) -> np.ndarray:
     """The members, moved to the calibrated mean and stretched about it."""
-    repeats = max(1, MEMBERS_PER_LOAD // source.ensemble_size)
-    tiling, calibration = prepare(source, table, group, rule, repeats)
+    tiling, calibration = prepare(source, table, group, rule)
     members = np.empty_like(source.values, dtype, subok=False)
-    output = tiling.operand(members, writeable=True)
-    stride = members.strides[-1] // members.itemsize
-    source.map_tiles(_stretch, tiling, END_OF_STRETCH, calibration, output, stride)
+
+    def stretch_tiles(grid: Grid, first: int, stop: int, reader: Reader, *scratch: Any) -> None:
+        output = members_of(members, tiling, writeable=True)
+        _stretch(grid, first, stop, reader, calibration, output, *scratch)
+
+    source.map_tiles(stretch_tiles, tiling, END_OF_STRETCH)
     return members
 
 
@@ -58,8 +58,7 @@ def _stretch(
     stop: int,
     reader: Reader,
     calibration: Calibration,
-    output: Operand,
-    output_stride: int,
+    output: Members,
     work: np.ndarray,
     position: np.ndarray,
 ) -> None:
@@ -68,55 +67,59 @@ def _stretch(
         lanes = enter_tile(grid, tile, position)
         read_moments(reader, reader.spread, position, lanes, work)
         find_stretch(calibration, position, lanes, work, reader.epsilon)
-        _write_members(reader, output, output_stride, calibration.rule, position, lanes, work)
+        _write_members(reader, output, calibration.rule, position, lanes, work)
+        put_back(output, position, lanes)
 
 
 @step
 def find_stretch(
     calibration: Calibration, position: np.ndarray, lanes: int, work: np.ndarray, epsilon: float
 ) -> None:
-    """Fill LOCATION, and SCALE with the factor on each member's distance from the mean."""
+    """Fill the rows with which a member x becomes LOCATION + SCALE · x."""
     changed, emos = load_parameters(calibration, position, lanes, work), is_emos(calibration)
     for i in range(lanes if changed or emos else 0):
         work[_FACTOR + i] = member_factor(work, i, emos, calibration.rule.finite_ensemble)
     for i in range(lanes):
-        is_flat = has_zero_spread(work[MEAN + i], work[VARIANCE + i], epsilon)
-        work[SCALE + i] = 1.0 if is_flat | (work[SIZE + i] < 2) else work[_FACTOR + i]
-        work[LOCATION + i] = location(work, i, emos)
+        mean, variance = work[MEAN + i], work[VARIANCE + i]
+        nothing_to_stretch = np.isnan(variance) | has_zero_spread(mean, variance, epsilon)
+        work[SCALE + i] = factor = 1.0 if nothing_to_stretch else work[_FACTOR + i]
+        work[LOCATION + i] = location(work, i, emos) - factor * mean
 
 
-@step
-def _stretched(value: float, mean: float, location: float, factor: float, rule: Rule) -> float:
-    moved = clip(location + factor * (value - mean), rule)
+@step(forceinline=True, fastmath={"contract"})
+def stretched(value: float, offset: float, factor: float, rule: Rule) -> float:
+    """A member, by a lane's LOCATION and SCALE from `find_stretch`."""
+    return clip(offset + factor * value, rule)
+
+
+@step(forceinline=True)
+def _moved(value: float, offset: float, factor: float, rule: Rule) -> float:
+    moved = stretched(value, offset, factor, rule)
     return moved if is_present(value) else np.nan
 
 
 @step
 def _write_members(
-    reader: Reader,
-    output: Operand,
-    output_stride: int,
-    rule: Rule,
-    position: np.ndarray,
-    lanes: int,
-    work: np.ndarray,
+    reader: Reader, output: Members, rule: Rule, position: np.ndarray, lanes: int, work: np.ndarray
 ) -> None:
-    (data, layout), (members, members_layout) = reader.values, output
-    start, output_start = tile_start(layout, position), tile_start(members_layout, position)
-    by_case = reader.case_by_case or members_layout.spacing != 1
-    run = 1 if by_case else min(layout.run, members_layout.run)
+    (raw, layout), (members, output_layout) = reader.values.tile, output.tile
+    start, output_start = tile_start(layout, position), tile_start(output_layout, position)
+    if reader.values.case_by_case or output.case_by_case:
+        for lane in range(lanes):
+            source = start + layout.lane_offsets[lane]
+            target = output_start + output_layout.lane_offsets[lane]
+            offset, factor = work[LOCATION + lane], work[SCALE + lane]
+            for i in range(reader.ensemble_size):
+                value = raw[at(source + i * reader.values.stride)]
+                members[at(target + i * output.stride)] = _moved(value, offset, factor, rule)
+        return
+    run = min(layout.run, output_layout.run)
     for lane in range(0, lanes, run):
         row, source = work[lane:], start + layout.lane_offsets[lane]
-        target = output_start + members_layout.lane_offsets[lane]
-        if by_case and reader.member_stride == output_stride == 1:
-            move = row[MEAN], row[LOCATION], row[SCALE]
-            for i in range(reader.ensemble_size):
-                members[at(target + i)] = _stretched(data[at(source + i)], *move, rule)
-            continue
+        target = output_start + output_layout.lane_offsets[lane]
         for _ in range(reader.ensemble_size):
             for i in range(min(run, lanes - lane)):
-                value = data[at(source + i)]
-                move = row[MEAN + i], row[LOCATION + i], row[SCALE + i]
-                members[at(target + i)] = _stretched(value, *move, rule)
-            source += reader.member_stride
-            target += output_stride
+                value = raw[at(source + i)]
+                members[at(target + i)] = _moved(value, row[LOCATION + i], row[SCALE + i], rule)
+            source += reader.values.stride
+            target += output.stride

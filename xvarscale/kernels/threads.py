@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
 from typing import TypeVar
 
 import numba
@@ -34,10 +36,22 @@ def run_in_threads(
         finally:
             list(waiting)  # so that an error or Ctrl-C waits only for the items under way
 
-    # A pool per call survives a fork, and concurrent fits do not queue behind each other.
-    with ThreadPoolExecutor(helpers) as pool:
-        started = [pool.submit(work) for _ in range(helpers)]
+    started = [_pool().submit(work) for _ in range(helpers)]
+    try:
         work()
+    finally:
+        started = [helper for helper in started if not helper.cancel()]  # busy with other calls
+        wait(started)
     for helper in started:
         helper.result()
     return [results[index] for index in range(len(items))]
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    """Threads that are kept, as starting one takes as long as reading 20 MB."""
+    return ThreadPoolExecutor(max(cores() - 1, 1), "xvarscale")
+
+
+if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
+    os.register_at_fork(after_in_child=_pool.cache_clear)

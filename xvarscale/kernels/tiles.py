@@ -8,7 +8,7 @@ a constant distance apart, which is what lets LLVM vectorise those loops.
 from __future__ import annotations
 
 import math
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -105,6 +105,12 @@ class Tiling:
         self._absent = Operand(_NOTHING, self.layout(_NOTHING.reshape((0,) * len(shape))))
         self._memory_shape = [shape[axis] for axis in self.memory_order]
         self.case_order = tuple(map(self.memory_order.index, range(len(shape))))  # the way back
+
+    @cached_property
+    def reused(self) -> Layout:
+        """The way through a buffer that holds each tile in turn."""
+        lanes = self.grid.lanes
+        return Layout(0, np.zeros(len(self._outer), np.int64), np.arange(lanes), lanes, 1)
 
     def layout(self, array: np.ndarray) -> Layout:
         """The way through an array whose first axes broadcast against the cases."""

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeVar
+from typing import Any
 
 import xarray as xr
 
 from xvarscale import storage
-from xvarscale.forecast import UNNAMED
+from xvarscale.forecast import UNNAMED, Data
 from xvarscale.model.model import Model, fits_of, from_records, records_of
 from xvarscale.storage.attached import read_attached
 from xvarscale.storage.attributes import is_model_attribute
 from xvarscale.storage.errors import reading
-
-Data = TypeVar("Data", xr.Dataset, xr.DataArray)
 
 
 def attach(data: Data, model: Model) -> Data:

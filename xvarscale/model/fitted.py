@@ -62,13 +62,11 @@ class Fitted:
         """Parameters with their labels; by default all."""
         return xr.Dataset({name: self.variable(name) for name in names or self.names}, self.coords)
 
-    def cells(self) -> xr.Dataset:
-        """The labels and sizes of the feature cells, without the groups."""
+    @property
+    def feature_sizes(self) -> dict[str, int]:
+        """The shape of the cells, without the groups."""
         sizes = dict(zip(self.settings.dims, self.shape, strict=True))
-        feature = self.settings.feature
-        shape = np.broadcast_to(False, [sizes[dim] for dim in feature])
-        cells = xr.Dataset({"theta": (feature, shape)}, self.coords)
-        return cells.drop_vars(self.settings.group_dim) if self.settings.group_dim else cells
+        return {dim: sizes[dim] for dim in self.settings.feature}
 
     def to_record(self) -> Record:
         """For storage. The fit must be computed."""

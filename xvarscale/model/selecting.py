@@ -7,7 +7,7 @@ from typing import Any
 import xarray as xr
 
 from xvarscale.forecast import UNNAMED
-from xvarscale.inputs.forecasts import find_forecasts
+from xvarscale.inputs.forecasts import find_forecasts, with_labels
 from xvarscale.model.model import Model, fits_of
 from xvarscale.model.settings import Settings
 
@@ -28,7 +28,7 @@ def variables_in(data: xr.Dataset | xr.DataArray, model: Model) -> dict[str, dic
     if not found and len(fits) == 1 and UNNAMED in (*fits, *(held if is_array else ())):
         ((name, fit),) = fits.items()
         roles = _member_dim(data, fit.settings)
-        if len(forecasts := find_forecasts(data, **roles)) == 1:
+        if len(forecasts := find_forecasts(with_labels(data), **roles)) == 1:
             found[name] = roles | ({} if is_array else {"variables": [forecasts[0].name]})
     if not found:
         raise KeyError(

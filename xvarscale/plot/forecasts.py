@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.forecast import Forecast
+from xvarscale.forecast import Data, Forecast
 from xvarscale.inputs import pairing
-from xvarscale.inputs.forecasts import find_forecasts
+from xvarscale.inputs.forecasts import find_forecasts, with_labels
 from xvarscale.inputs.units import units_of
 from xvarscale.model import Model
-from xvarscale.model.attaching import Data
 from xvarscale.model.selecting import variables_in
 from xvarscale.plot.coordinates import Abscissa
 from xvarscale.plot.style import CALIBRATED, RAW, axes, legend, literal, name_axes, with_units
@@ -52,7 +51,7 @@ def fan(
     (name, roles), *others = variables_in(data, model).items()
     if others:
         raise ValueError(f"The model is for {list(model)}. Choose one: model[{name!r}].")
-    (forecast,) = find_forecasts(data, **roles)
+    (forecast,) = find_forecasts(with_labels(data), **roles)
     dim = _only_dim(forecast)
     levels = [0.5, *(1 - widths) / 2, *(1 + widths) / 2]
     result = quantile(data, levels, model[name])

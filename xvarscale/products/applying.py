@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.forecast import Forecast, check_raw
+from xvarscale.forecast import UNNAMED, Forecast, check_raw
 from xvarscale.groups import case_labels, cycle_length
-from xvarscale.inputs.forecasts import find_forecasts
+from xvarscale.inputs.coordinates import Labels
+from xvarscale.inputs.forecasts import find_forecasts, with_labels
 from xvarscale.inputs.labels import locate
 from xvarscale.inputs.units import conversion
 from xvarscale.kernels.calibration import Rule
@@ -22,7 +23,7 @@ from xvarscale.model import Fitted, Model
 from xvarscale.model.model import fits_of
 from xvarscale.model.selecting import variables_in
 from xvarscale.products.tables import TablePlan, build_table
-from xvarscale.reduce.blocks import Operands
+from xvarscale.reduce.blocks import Operands, Result, side_by_side
 from xvarscale.reduce.cases import map_cases
 from xvarscale.reduce.deferred import after, is_lazy, later, pick
 
@@ -79,11 +80,18 @@ def _run_block(
 
 def applications(
     data: xr.Dataset | xr.DataArray, model: Model, **options: Any
-) -> Iterator[Application]:
+) -> list[Application]:
     """Match each of the model's variables that ``data`` holds. ``options`` go to `apply_to`."""
+    data, matched = with_labels(data), []
     for name, roles in variables_in(data, model).items():
         (forecast,) = find_forecasts(data, **roles)
-        yield apply_to(forecast, fits_of(model)[name], **options)
+        matched.append(apply_to(forecast, fits_of(model)[name], **options))
+    return matched
+
+
+def each(function: Callable[[Application], Result], matched: list[Application]) -> list[Result]:
+    """``function`` of each variable's application."""
+    return side_by_side(function, matched, [application.forecast for application in matched])
 
 
 def apply_to(
@@ -100,7 +108,8 @@ def apply_to(
     formula = settings.method
     if for_members and formula == "nll" and settings.ensemble_size is not None:
         formula = "ratio"  # which, unlike nll, does not assume Gaussian members
-    found = locate(fit.cells(), values, settings.feature, allow_unknown=fallback is not None)
+    labels = Labels.of(values, f"forecast {values.name or UNNAMED!r}")
+    found = locate(fit.coords, fit.feature_sizes, labels, allow_unknown=fallback is not None)
     dims = tuple(dim for dim in forecast.case_dims if any(dim in p.dims for p in found.values()))
     groups, group = _locate_groups(forecast, fit, allow_unknown=fallback is not None)
     plan = TablePlan(

@@ -9,13 +9,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.forecast import Forecast
+from xvarscale.forecast import Data, Forecast
 from xvarscale.inputs.labels import align_to
 from xvarscale.inputs.units import conversion
 from xvarscale.kernels.predict import predict
 from xvarscale.model import Model
-from xvarscale.model.attaching import Data
-from xvarscale.products.applying import Application, applications
+from xvarscale.products.applying import Application, applications, each
 from xvarscale.products.outputs import (
     as_array,
     flags,
@@ -33,10 +32,9 @@ _LEVEL = "varscale_level"
 
 def transform(data: xr.Dataset | xr.DataArray, model: Model, **options: Any) -> xr.Dataset:
     """The calibrated mean and stddev. The accessor's ``transform`` documents the arguments."""
-    matched = list(applications(data, model, **options))
+    matched = applications(data, model, **options)
     outputs: dict[Any, xr.Variable] = {}
-    for application in matched:
-        moments = _moments(application)
+    for application, moments in zip(matched, each(_moments, matched), strict=True):
         outputs |= moments | flags(application, moments.values())
     return with_history(gather(data, outputs, matched), "transform", matched)
 
@@ -71,11 +69,11 @@ def quantile(data: Data, q: Any, model: Model, **options: Any) -> Data:
         raise ValueError(f"q must lie strictly between 0 and 1, as 0.9 does, but is {q!r}.")
     levels.attrs = {"long_name": "probability of a lower value", "units": "1"}
     normal = xr.Variable(levels.dims, ndtri(levels.values))
-    matched = list(applications(data, model, **options))
+    matched = applications(data, model, **options)
+    results = each(partial(_at_levels, levels=normal, exceedance=False), matched)
     outputs: dict[Any, xr.Variable] = {}
-    for application in matched:
+    for application, result in zip(matched, results, strict=True):
         name, values = application.forecast.name, application.forecast.values
-        result = _at_levels(application, normal, exceedance=False)
         title = f"calibrated quantile of {long_name(application)}"
         outputs[name] = label(result, values, application, long_name=title)
         outputs |= flags(application, [outputs[name]])
@@ -84,7 +82,7 @@ def quantile(data: Data, q: Any, model: Model, **options: Any) -> Data:
 
 def exceedance(data: Data, threshold: Any, model: Model, **options: Any) -> Data:
     """Probabilities above thresholds. The accessor's ``exceedance`` documents the arguments."""
-    matched = list(applications(data, model, **options))
+    matched = applications(data, model, **options)
     names = [application.forecast.name for application in matched]
     if not isinstance(threshold, Mapping):
         if len(names) > 1:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xvarscale.forecast import Data
 from xvarscale.kernels.stretch import stretch
 from xvarscale.model import Model
-from xvarscale.model.attaching import Data
-from xvarscale.products.applying import Application, applications
+from xvarscale.products.applying import Application, applications, each
 from xvarscale.products.outputs import flags, float_dtype, label, with_history
 
 
@@ -19,17 +19,17 @@ def rescale(data: Data, model: Model, *, match: str = "ranks", **options: Any) -
     """``data`` with its members calibrated. The accessor's ``rescale`` documents the arguments."""
     if match not in ("ranks", "stddev"):
         raise ValueError(f"match must be 'ranks' or 'stddev', not {match!r}.")
-    matched = list(applications(data, model, for_members=match == "ranks", **options))
-    result = data
-    for application in matched:
-        members = _stretch(application)
+    matched = applications(data, model, for_members=match == "ranks", **options)
+    outputs: dict[Any, xr.Variable] = {}
+    for application, members in zip(matched, each(_stretch, matched), strict=True):
         flag = flags(application, [members])
-        if isinstance(result, xr.Dataset):
-            result = result.assign({application.forecast.name: members, **flag})
-        else:
-            result = xr.DataArray(members, result.coords, name=result.name, attrs=members.attrs)
-            result.encoding = members.encoding
-            result = result.assign_coords(flag)
+        outputs |= {application.forecast.name: members, **flag}
+    if isinstance(data, xr.Dataset):
+        result = data.assign(outputs)
+    else:
+        result = xr.DataArray(members, data.coords, name=data.name, attrs=members.attrs)
+        result.encoding = members.encoding
+        result = result.assign_coords(flag)
     return with_history(result, "rescale", matched)
 
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.forecast import CALIBRATED
-from xvarscale.model.attaching import Data, without_model
+from xvarscale.forecast import CALIBRATED, Data
+from xvarscale.model.attaching import without_model
 from xvarscale.products.applying import Application
 from xvarscale.version import __version__
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -32,6 +33,13 @@ class TablePlan:
         rows = len(TABLE_ROWS) if self.settings.method == "emos" else 2
         return (rows, len(self.groups), *self.cell_shape)
 
+    @cached_property
+    def is_same_grid(self) -> bool:
+        """Whether the forecast has the model's cells, in the model's order."""
+        shape = self.model_shape[len(self.model_shape) - len(self.cells) :]
+        in_order = map(np.array_equal, self.cells, np.indices(shape, sparse=True))
+        return shape == self.cell_shape and all(in_order)
+
 
 def build_table(plan: TablePlan, arrays: Arrays) -> dict[str, np.ndarray]:
     """The ``table``, the ``bounds`` in the forecast's units, and which cells are ``untrained``."""
@@ -57,11 +65,11 @@ def _parameters(plan: TablePlan, arrays: Arrays, prefix: str = "") -> list[np.nd
     """The table's rows, on the model's cells."""
     method, formulas, theta = plan.settings.method, FORMULAS[plan.formula], arrays[f"{prefix}theta"]
     if plan.formula != method:
-        theta = np.where(np.isnan(theta), np.nan, formulas.theta(arrays))
+        theta = _patched(formulas.theta(arrays), np.isnan(theta), np.nan)
     size = np.array(np.nan)
     if plan.settings.ensemble_size is not None and "sum_weight" in arrays:
         size = formulas.trained_size(arrays)
-        size = np.where(np.isnan(size), plan.settings.ensemble_size, size)  # all spreads were 0
+        size = _patched(size, np.isnan(size), plan.settings.ensemble_size)  # all spreads were 0
     others = TABLE_ROWS[2:] if method == "emos" else ()
     return [theta, size, *(arrays[prefix + name] for name in others)]
 
@@ -69,13 +77,11 @@ def _parameters(plan: TablePlan, arrays: Arrays, prefix: str = "") -> list[np.nd
 def _on_new_cells(plan: TablePlan, values: np.ndarray) -> np.ndarray:
     values = np.broadcast_to(values, plan.model_shape)
     values = values[plan.groups] if plan.settings.groupby else values[None]
-    if _is_same_grid(plan.cells, values.shape[1:]) and values.shape[1:] == plan.cell_shape:
-        return values
-    return values[(slice(None), *plan.cells)]  # type: ignore[arg-type]
+    return values if plan.is_same_grid else values[(slice(None), *plan.cells)]  # type: ignore[arg-type]
 
 
-def _is_same_grid(cells: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> bool:
-    return all(map(np.array_equal, cells, np.indices(shape, sparse=True)))
+def _patched(values: np.ndarray, where: np.ndarray, patch: float) -> np.ndarray:
+    return np.where(where, patch, values) if where.any() else values
 
 
 def _fallback(plan: TablePlan, arrays: Arrays) -> list[float]:

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
 
 from xvarscale.forecast import EnsembleMoments, Forecast
-from xvarscale.kernels.moments import Source
-from xvarscale.kernels.threads import cores
+from xvarscale.kernels.moments import VALUES_PER_PIECE, Source
+from xvarscale.kernels.threads import cores, run_in_threads
 from xvarscale.reduce.deferred import is_lazy
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Operands = Mapping[str, xr.Variable | None]
 
 JOINED_CHUNK_BYTES = 64 * 2**20  # chunks are cut to this size when their members are joined
@@ -126,6 +128,16 @@ class Blocks:
             else:
                 yield variable.data if variable.chunks == wanted else variable.data.rechunk(wanted)
             yield variable.dims
+
+
+def side_by_side(
+    function: Callable[[Item], Result], items: Sequence[Item], forecasts: Sequence[Forecast]
+) -> list[Result]:
+    """``function`` of each forecast's item; several at once if one cannot keep the cores busy."""
+    pieces = [forecast.values.size / VALUES_PER_PIECE for forecast in forecasts]
+    is_lazy_anywhere = any(is_lazy(forecast.values.data) for forecast in forecasts)
+    threads = min(cores() / max(1, int(max(pieces))), sum(pieces))
+    return run_in_threads(function, items, 1 if is_lazy_anywhere else int(threads))
 
 
 def _join_members(

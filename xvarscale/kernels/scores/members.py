@@ -11,10 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xvarscale.kernels.calibration import LOCATION, SCALE, Rule, clip
+from xvarscale.kernels.calibration import LOCATION, SCALE, Rule
 from xvarscale.kernels.compiled import step
-from xvarscale.kernels.moments import MEAN, SIZE, Reader, is_present
+from xvarscale.kernels.moments import SIZE, Reader, is_present
 from xvarscale.kernels.scores.tally import FOLD, OBSERVED, VALUE, WEIGHT, Place, Z, cell_of, share
+from xvarscale.kernels.stretch import stretched
 from xvarscale.kernels.tiles import at, tile_start
 
 BATCH = 128  # cases sorted at once: 50 members of them fit in the first-level cache
@@ -57,12 +58,12 @@ def load_batch(
     reader: Reader, position: np.ndarray, first: int, count: int, members: np.ndarray
 ) -> None:
     """Copy some lanes' members into rows of ``BATCH``. Missing ones become +∞, to sort last."""
-    data, layout = reader.values
-    start, stride = tile_start(layout, position), reader.member_stride
+    data, layout = reader.values.tile
+    start, stride = tile_start(layout, position), reader.values.stride
     lane, stop = first, first + count
     while lane < stop:
         source, target = start + layout.lane_offsets[lane], lane - first
-        if reader.case_by_case:
+        if reader.values.case_by_case:
             for member in range(reader.ensemble_size):
                 members[at(member * BATCH + target)] = _or_infinity(
                     data[at(source + member * stride)]
@@ -94,9 +95,9 @@ def compare_batch(
 ) -> None:
     """Put the fair CRPS of some lanes in VALUE, and count the members below and at the truth.
 
-    The members are moved from MEAN to LOCATION and stretched by SCALE. With d the m-th smallest of
-    R, less the observation, the CRPS is Σ d · (R − 1 − m if d > 0, else −m) ÷ (R (R − 1)/2). No
-    term is negative, so nothing cancels.
+    The members are `stretched` by LOCATION and SCALE. With d the m-th smallest of R, less the
+    observation, the CRPS is Σ d · (R − 1 − m if d > 0, else −m) ÷ (R (R − 1)/2). No term is
+    negative, so nothing cancels.
     """
     row, kind = work[first:], members.dtype.type
     for i in range(count):
@@ -104,9 +105,9 @@ def compare_batch(
     for member in range(len(order)):
         start = order[member]
         for i in range(count):
-            moved = row[LOCATION + i] + row[SCALE + i] * (members[at(start + i)] - row[MEAN + i])
+            moved = stretched(members[at(start + i)], row[LOCATION + i], row[SCALE + i], rule)
             # Rounded as `rescale` would round it, so that ties with the observation are the same.
-            distance, size = kind(clip(moved, rule)) - row[OBSERVED + i], row[SIZE + i]
+            distance, size = kind(moved) - row[OBSERVED + i], row[SIZE + i]
             term = distance * ((size - 1 if distance > 0 else 0.0) - member)
             row[VALUE + i] += term if member < size else 0.0
             row[_BELOW + i] += 1.0 if (member < size) & (distance < 0) else 0.0

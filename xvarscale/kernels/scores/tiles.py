@@ -252,8 +252,8 @@ def _add_members(
 ) -> None:
     forecasts, lanes = len(totals.crps), place.lanes
     work, (steps, order) = scratch.work[forecasts * PART_SIZE :], network
-    for row in (LOCATION, MEAN, SCALE):  # the raw members stay exactly where they are
-        fill(work, row, lanes, 1.0 if row == SCALE else 0.0)
+    fill(work, LOCATION, lanes, 0.0)  # the raw members stay exactly where they are
+    fill(work, SCALE, lanes, 1.0)
     for first in range(0, lanes, members.BATCH):
         count = min(members.BATCH, lanes - first)
         members.load_batch(reader, scratch.position, first, count, scratch.batch)
