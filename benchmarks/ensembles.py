@@ -33,11 +33,21 @@ def ensemble(times, members, cells, *, member_axis=1, dtype="f4", missing=0.0, s
 def read(*arrays):
     """Touch every byte once, on all cores: the least that any method must do."""
     with ThreadPoolExecutor(cores()) as pool:
-        for array in map(np.asarray, arrays):
-            in_memory_order = array.transpose(np.argsort(np.abs(array.strides))[::-1])
-            words = in_memory_order.view(f"u{array.itemsize}")
-            words = words.reshape(-1) if words.flags.contiguous else words
-            list(pool.map(np.max, np.array_split(words, min(len(words), 4 * cores()))))
+        list(pool.map(np.max, [piece for array in arrays for piece in _pieces(array.values)]))
+
+
+def copy(*arrays):
+    """Copy to new memory, on all cores: the least for an output as large as its input."""
+    sources = [piece for array in arrays for piece in _pieces(array.values)]
+    with ThreadPoolExecutor(cores()) as pool:
+        return list(pool.map(np.copy, sources))
+
+
+def _pieces(array):
+    in_memory_order = array.transpose(np.argsort(np.abs(array.strides))[::-1])
+    words = in_memory_order.view(f"u{array.itemsize}")
+    words = words.reshape(-1) if words.flags.contiguous else words
+    return np.array_split(words, min(len(words), cores()))
 
 
 def xarray_theta(forecast, observed, *, skipna=False):

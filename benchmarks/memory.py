@@ -8,9 +8,10 @@ import numpy as np
 import xarray as xr
 from netcal.regression import VarianceScaling as Netcal
 from scipy.special import ndtr, ndtri
+from xskillscore import crps_gaussian
 
 import xvarscale
-from benchmarks.ensembles import ensemble, members_first, read, xarray_theta
+from benchmarks.ensembles import copy, ensemble, members_first, read, xarray_theta
 from benchmarks.timing import best_times, print_table
 
 LEVELS = xr.DataArray([0.1, 0.5, 0.9], dims="quantile")
@@ -31,6 +32,7 @@ INPUTS = {
     "every other cell": lambda: ensemble(250, 25, 20_000).isel(cell=slice(None, None, 2)),
     "cells reversed": lambda: ensemble(250, 25, 10_000).isel(cell=slice(None, None, -1)),
     "one cell": lambda: ensemble(2_500_000, 25, 1),
+    "100 cells": lambda: ensemble(25_000, 25, 100),
     "5 cells": lambda: ensemble(500_000, 25, 5),
     "a million cells": lambda: ensemble(6, 11, 1_000_000),
     "float64": lambda: ensemble(125, 25, 10_000, dtype="f8"),
@@ -90,6 +92,22 @@ def verbs(ds):
         {"accessor": lambda: ds.varscale.exceedance(THRESHOLD, model)},
         peers(exceedance),
     )
+    later = ds.assign_coords(time=ds.time + np.timedelta64(3650, "D"))
+    yield (
+        "update",
+        {"accessor": lambda: later.varscale.update(model, "obs")},
+        peers(partial(xarray_theta, x, ds.obs)),
+    )
+
+    def crps(skipna):
+        mean, stddev = x.mean("member", skipna=skipna), x.std("member", skipna=skipna)
+        return crps_gaussian(ds.obs, mean, stddev, dim="time")
+
+    yield "crps", {"accessor": lambda: ds.varscale.verify("obs", scores="crps")}, peers(crps)
+    yield "verify", {"accessor": lambda: ds.varscale.verify("obs", model)}, {}
+    folds = partial(ds.varscale.cross_validate, "obs", methods=["nll", "ratio"])
+    yield "cross_validate", {"accessor": folds}, {}
+    yield "emos", {"accessor": lambda: ds.varscale.fit("obs", method="emos")}, {}
 
 
 def verbs_on_moments(ds):
@@ -161,43 +179,43 @@ CELLS = {name: (make, verbs) for name, make in INPUTS.items()} | {
 }
 
 
-def rows(name, wanted_verbs):
+VERBS = ("fit", "transform", "rescale", "quantile", "exceedance", "update", "crps")
+WITHOUT_PEER = ("verify", "cross_validate", "emos")
+
+
+def row(name, wanted):
+    """Milliseconds, with the speed-up over the fastest peer; after a slash, the estimator's."""
     make, list_verbs = CELLS[name]
     ds = make()
     arrays = [array for key, array in ds.items() if key != "obs"]
     megabytes = sum(array.nbytes for array in arrays) / 1e6
-    reading = best_times({"read": lambda: read(*arrays)})["read"]
+    floors = best_times({"read": lambda: read(*arrays), "copy": lambda: copy(*arrays)})
+    entries = dict.fromkeys(wanted, "")
     for verb, ours, peers in list_verbs(ds):
-        if wanted_verbs and verb not in wanted_verbs:
+        if verb not in wanted:
             continue
-        times = best_times(ours | peers, repeats=2 if megabytes > 100 else 20)
-        peer = min(peers, key=times.get)
-        cells = [
-            f"{times[key] * 1e3:.3g} ({times[peer] / times[key]:.1f}×)" if key in ours else ""
-            for key in ("accessor", "estimator")
-        ]
-        size, fastest = f"{megabytes:.3g}", f"{times[peer] * 1e3:.3g} ({peer})"
-        yield name, size, f"{reading * 1e3:.3g}", verb, *cells, fastest
+        repeats = 20 if megabytes < 100 else 3 if peers and megabytes < 1000 else 1
+        times = best_times(ours | peers, repeats)
+        entries[verb] = _milliseconds(times["accessor"])
+        if peers:
+            fastest = min(times[peer] for peer in peers)
+            entries[verb] += f" ({' / '.join(f'{fastest / times[key]:.1f}×' for key in ours)})"
+    return name, f"{megabytes:g}", *map(_milliseconds, floors.values()), *entries.values()
+
+
+def _milliseconds(seconds):
+    return f"{seconds * 1e3:,.{1 if seconds < 0.01 else 0}f}"
 
 
 def main(arguments=None):
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--input", action="append", choices=CELLS)
-    parser.add_argument("--verb", action="append")
+    parser.add_argument("--verb", action="append", choices=(*VERBS, *WITHOUT_PEER))
     options = parser.parse_args(arguments)
     warnings.simplefilter("ignore")  # of three members, and the peers' of NaN
-    header = [
-        "Input",
-        "MB",
-        "Read, ms",
-        "Verb",
-        "Accessor, ms",
-        "Estimator, ms",
-        "Fastest peer, ms",
-    ]
-    print_table(
-        header, (row for name in options.input or CELLS for row in rows(name, options.verb))
-    )
+    wanted = options.verb or (*VERBS, *WITHOUT_PEER)
+    header = ["Input", "MB", "read", "copy", *wanted]
+    print_table(header, (row(name, wanted) for name in options.input or CELLS))
 
 
 if __name__ == "__main__":

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -15,6 +16,7 @@ from xvarscale.fitting.periods import join_periods
 from xvarscale.forecast import check_raw
 from xvarscale.inputs import pairing
 from xvarscale.inputs.coordinates import Labels
+from xvarscale.inputs.gather import are_in_order
 from xvarscale.inputs.labels import locate
 from xvarscale.inputs.units import conversion
 from xvarscale.methods import nll
@@ -160,11 +162,28 @@ def _positions(name: str, first: Fitted, other: Fitted) -> tuple[np.ndarray, ...
 
 
 def _add(settings: Settings, shape: tuple[int, ...], parts: list[Any], *fits: Arrays) -> Arrays:
-    sums = {name: np.zeros(shape) for name in SUMS}
+    terms: dict[str, list[np.ndarray]] = {name: [] for name in SUMS}
     excess = dict.fromkeys(EXCESS if settings.bounds_inferred else (), np.zeros(()))
     for (where, own_shape, (scale, _), decay), arrays in zip(parts, fits, strict=True):
-        for name, total in sums.items():
+        place = _placing(where, own_shape, shape)
+        for name, term in terms.items():
             factor = decay * scale ** _UNIT_POWERS.get(name, 0) if name in WEIGHTED_SUMS else 1
-            np.add.at(total, where, factor * np.broadcast_to(arrays[name], own_shape))
+            term.append(place(arrays[name] if factor == 1 else factor * arrays[name]))
         excess = {name: total + scale * arrays[name] for name, total in excess.items()}
+    sums = {name: reduce(np.add, term) for name, term in terms.items()}
     return from_sums(settings.method, sums) | excess
+
+
+def _placing(
+    where: tuple[np.ndarray, ...], own_shape: tuple[int, ...], shape: tuple[int, ...]
+) -> Callable[[np.ndarray], np.ndarray]:
+    """What puts a fit's sums on the merged cells, of which it may have some twice."""
+    if own_shape == shape and are_in_order(where, shape):
+        return np.asarray
+    cells = np.broadcast_to(np.ravel_multi_index(where, shape), own_shape).ravel()
+
+    def place(sums: np.ndarray) -> np.ndarray:
+        weights = np.broadcast_to(sums, own_shape).ravel()
+        return np.bincount(cells, weights, math.prod(shape)).reshape(shape)
+
+    return place

@@ -41,7 +41,9 @@ def start_numbers(pair: Pair) -> xr.Variable:
         shape = [pair.forecast.values.sizes[dim] for dim in dims]
         return xr.Variable(dims, np.arange(np.prod(shape, dtype=int)).reshape(shape))
     times = times.isel({dim: 0 for dim in times.dims if dim not in pair.sample})
-    numbers, _ = pd.factorize(times.values.ravel(), sort=True)
+    flat = pd.Index(times.values.ravel())
+    is_in_order = flat.is_monotonic_increasing and flat.is_unique  # which spares the hashing
+    numbers = np.arange(len(flat)) if is_in_order else flat.factorize(sort=True)[0]
     return xr.Variable(times.dims, np.maximum(numbers, 0).reshape(times.shape))
 
 

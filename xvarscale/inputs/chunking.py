@@ -11,8 +11,8 @@ import xarray as xr
 TARGET_BYTES = 30 * 2**20
 # Past this a block is cut even inside a stored chunk, which is then decompressed more than once.
 CEILING_BYTES = 256 * 2**20
-# Neighbouring bytes worth one read, each of which hands the GIL to another thread.
-RUN_BYTES = 128 * 2**10
+# Neighbouring values worth one read, each of which hands the GIL to another thread.
+RUN_VALUES = 2**15
 # A fit emits its sums once per cell and block, so that cost is shared among a block's samples.
 SAMPLES_PER_BLOCK = 16
 # A variable of more blocks than this gets larger ones, to spare the scheduler.
@@ -82,10 +82,10 @@ def block_shape(
         if units * unit[dim] > block[dim]:
             block[dim] = _even_length(sizes[dim], unit[dim], units)
 
-    run = itemsize
+    run = 1
     for dim in reversed(sizes):
         if dim in unit:
-            grow(dim, math.ceil(RUN_BYTES / run))
+            grow(dim, math.ceil(RUN_VALUES / run))
         run *= block[dim]
     if free:
         grow(sample if sample in unit else free[0], SAMPLES_PER_BLOCK)

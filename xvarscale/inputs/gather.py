@@ -59,6 +59,12 @@ def arranged(
     return source if source.dims == tuple(sizes) else source.transpose(*sizes)
 
 
+def are_in_order(picks: Sequence[np.ndarray], shape: Sequence[int]) -> bool:
+    """Whether indexing an array of ``shape`` with ``picks`` gives that array again."""
+    picks = [np.array(pick, copy=None, ndmin=len(shape)) for pick in picks]
+    return all(map(np.array_equal, picks, np.indices(shape, sparse=True)))
+
+
 def narrowed(array: xr.DataArray, positions: Positions) -> tuple[xr.DataArray, Positions]:
     """Cut a file's unread variable down to the stored chunks that are picked from."""
     if array.variable._in_memory or chunk_count(array.variable):  # xarray has no public test

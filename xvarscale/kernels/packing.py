@@ -1,4 +1,4 @@
-"""Unpacking stored integers in one pass, where NumPy takes three."""
+"""Unpacking stored integers in one pass, where NumPy takes five."""
 
 from __future__ import annotations
 
@@ -8,8 +8,11 @@ from xvarscale.kernels.compiled import driver
 
 
 @driver
-def scale_and_shift(stored: np.ndarray, scale: float, offset: float, out: np.ndarray) -> None:
+def scale_and_shift(
+    stored: np.ndarray, scale: float, offset: float, missing: float, out: np.ndarray
+) -> None:
     """``stored * scale + offset``, on flat arrays. Each step is rounded as xarray rounds it."""
     kind = out.dtype.type
     for i in range(len(out)):
-        out[i] = kind(kind(stored[i]) * scale) + offset
+        value = kind(kind(stored[i]) * scale) + offset
+        out[i] = np.nan if stored[i] == missing else value

@@ -11,7 +11,7 @@ from xvarscale.kernels.tiles import Layout, Operand, Tiling, at, tile_start
 
 SHORTEST_RUN = 8  # of adjacent cases that are worth a vector loop
 FEWEST_MEMBERS = 16  # likewise
-STAGED_BYTES = 2**19  # of one tile, which must stay in the second-level cache
+STAGED_BYTES = 2**18  # of one tile, which must stay in the second-level cache
 SIDE_BY_SIDE = 4  # members: one at a time leaves the bus idle
 
 

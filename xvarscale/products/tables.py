@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from xvarscale.inputs.gather import are_in_order
 from xvarscale.kernels.calibration import TABLE_DEFAULTS, TABLE_ROWS
 from xvarscale.methods import FORMULAS
 from xvarscale.methods.sums import SUMS
@@ -37,8 +38,7 @@ class TablePlan:
     def is_same_grid(self) -> bool:
         """Whether the forecast has the model's cells, in the model's order."""
         shape = self.model_shape[len(self.model_shape) - len(self.cells) :]
-        in_order = map(np.array_equal, self.cells, np.indices(shape, sparse=True))
-        return shape == self.cell_shape and all(in_order)
+        return shape == self.cell_shape and are_in_order(self.cells, shape)
 
 
 def build_table(plan: TablePlan, arrays: Arrays) -> dict[str, np.ndarray]:

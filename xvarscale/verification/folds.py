@@ -85,7 +85,7 @@ def _blocks(pair: Pair, count: Any) -> tuple[np.ndarray, xr.Variable]:
     numbers = start_numbers(pair)
     observed = xr.Variable((), True) if pair.has_observation is None else pair.has_observation
     starts, is_observed = flattened(numbers, observed)
-    starts = np.unique(starts[is_observed])
+    starts = np.flatnonzero(np.bincount(starts[is_observed]))
     if len(starts) < count:
         raise ValueError(
             f"{pair.forecast.name!r} has {len(starts)} start times with observations, too few for "

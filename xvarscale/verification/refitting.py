@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from scipy.sparse import csr_array
 
@@ -106,9 +107,11 @@ def refit(
 
 def _combinations(*codes: xr.Variable) -> tuple[np.ndarray, xr.Variable]:
     """The combinations that occur, as a row for each of ``codes``, and which one each case has."""
-    sizes = joint_sizes(*codes)
-    found, which = np.unique(flattened(*codes), axis=1, return_inverse=True)
-    return found, xr.Variable(tuple(sizes), which.reshape(tuple(sizes.values())))
+    sizes, columns = joint_sizes(*codes), flattened(*codes)
+    ranges = [column.max() + 1 for column in columns]
+    which, found = pd.factorize(np.ravel_multi_index(columns, ranges), sort=True)
+    combinations = np.array(np.unravel_index(found, ranges))
+    return combinations, xr.Variable(tuple(sizes), which.reshape(tuple(sizes.values())))
 
 
 def _subsets(folds: Folds, pools: Pools) -> tuple[np.ndarray, np.ndarray]:

@@ -105,8 +105,10 @@ class Packing:
 
     def unpack(self, stored: np.ndarray, out: np.ndarray) -> None:
         """Write the values of ``stored`` to ``out``, which may be the same array."""
-        masks = [mask for marker in self.missing if (mask := stored == marker).any()]
-        if self.scale is not None or self.offset is not None:
+        is_packed = self.scale is not None or self.offset is not None
+        markers = self.missing[1:] if is_packed else self.missing  # scaling sees to the first
+        masks = [mask for marker in markers if (mask := stored == marker).any()]
+        if is_packed:
             self._scale(stored, out)
         elif stored is not out:
             np.copyto(out, stored, casting="same_kind")
@@ -120,7 +122,8 @@ class Packing:
         offset = self.dtype.type(0) if self.offset is None else np.ravel(self.offset)[0]
         native = np.require(stored, stored.dtype.newbyteorder("="), ["C", "A", "W"])
         values = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
-        scale_and_shift(native.reshape(-1), scale, offset, values.reshape(-1))
+        missing = self.missing[0] if self.missing else np.nan
+        scale_and_shift(native.reshape(-1), scale, offset, missing, values.reshape(-1))
         if values is not out:
             out[...] = values
 
