@@ -28,6 +28,7 @@ from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
 from xvarscale.cli import console
 from xvarscale.cli.running import Runner
+from xvarscale.storage.atomic import flushing
 
 # Two batches are in memory: one is written while the next is computed.
 BATCH_BYTES_PER_THREAD = 32 * 2**20
@@ -51,6 +52,7 @@ def write_netcdf(datasets: Mapping[Path, xr.Dataset], runner: Runner) -> None:
     with ExitStack() as stack:
         for path, dataset in datasets.items():
             store = stack.enter_context(_new_file(path))
+            stack.enter_context(flushing(path))
             with _writing():
                 _for_netcdf(dataset).dump_to_store(store, writer=pending)
         report = stack.enter_context(console.progress("writing"))

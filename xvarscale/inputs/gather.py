@@ -51,9 +51,8 @@ def arranged(
     source: xr.Variable, sizes: Mapping[Hashable, int], chunks: Mapping[Any, tuple[int, ...]]
 ) -> xr.Variable:
     """`gather` for a source that matches by position already, in any order of dims."""
-    many = math.prod(len(chunks[dim]) for dim in sizes if dim in chunks) > FEW_CHUNKS
-    if many and chunk_count(source) and any(source.chunksizes[d] != chunks[d] for d in sizes):
-        # Dask's rechunk would make every task at once, which takes seconds.
+    if chunks and chunk_count(source) and any(source.chunksizes[d] != chunks[d] for d in sizes):
+        # Dask's rechunk would make two tasks a chunk, and all at once, which can take seconds.
         positions = {dim: xr.Variable((dim,), np.arange(size)) for dim, size in sizes.items()}
         return gather(source, positions, sizes, chunks)
     return source if source.dims == tuple(sizes) else source.transpose(*sizes)

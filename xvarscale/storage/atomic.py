@@ -5,9 +5,13 @@ from __future__ import annotations
 import os
 import shutil
 import tempfile
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+SECONDS_BETWEEN_FLUSHES = 0.1
 
 
 @contextmanager
@@ -34,6 +38,24 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         draft.replace(target)
     with suppress(OSError):  # Windows and some network file systems cannot flush a folder
         _flush(target.parent, os.O_RDONLY)
+
+
+@contextmanager
+def flushing(draft: Path) -> Iterator[None]:
+    """Keep sending a large draft to the disk as it is written, so that little is left to wait for."""
+    written = threading.Event()
+
+    def flush_until_written() -> None:
+        while not written.wait(SECONDS_BETWEEN_FLUSHES):
+            _flush(draft, os.O_RDWR)
+
+    with ThreadPoolExecutor(1) as background:
+        flushes = background.submit(flush_until_written)
+        try:
+            yield
+        finally:
+            written.set()
+    flushes.result()  # the system reports a failed write only once
 
 
 def _check_replaceable(target: Path) -> None:
