@@ -80,7 +80,7 @@ def start_calibrating(grid: Grid, work: np.ndarray) -> None:
 def load_parameters(
     calibration: Calibration, position: np.ndarray, lanes: int, work: np.ndarray
 ) -> bool:
-    """Get the parameters for a tile whose moments are read. Returns whether any have changed."""
+    """Get a tile's parameters, for the sizes in the row SIZE. Returns whether any have changed."""
     table, cells, (groups, group_layout), rule = calibration
     cell, group_start = tile_start(cells, position), tile_start(group_layout, position)
     first_group = int(groups[group_start] if len(groups) else 0)
@@ -95,7 +95,8 @@ def load_parameters(
         for i in range(lanes):
             group = groups[at(group_start + group_layout.lane_offsets[i])]
             work[at(row + i)] = table[index, at(group), at(cell + cells.lane_offsets[i])]
-    for i in range(0 if changed else lanes):
+    sizes_matter = rule.lost_degrees > 0 or rule.finite_ensemble
+    for i in range(lanes if sizes_matter and not changed else 0):
         changed |= work[SIZE + i] != work[_CONVERTED_SIZE + i]
     if changed:
         _convert(work, lanes, rule.lost_degrees)
@@ -130,16 +131,16 @@ def is_emos(calibration: Calibration) -> bool:
 
 
 @step(forceinline=True)
-def location(work: np.ndarray, i: int, emos: bool) -> float:
+def location(mean: float, work: np.ndarray, i: int, emos: bool) -> float:
     """A lane's calibrated mean, before any bound."""
-    mean = work[_INTERCEPT + i] + work[_SLOPE + i] * work[MEAN + i] if emos else work[MEAN + i]
+    mean = work[_INTERCEPT + i] + work[_SLOPE + i] * mean if emos else mean
     return np.nan if np.isnan(work[_THETA + i]) else mean
 
 
 @step(forceinline=True)
-def scale(work: np.ndarray, i: int, emos: bool) -> float:
+def scale(variance: float, work: np.ndarray, i: int, emos: bool) -> float:
     """A lane's calibrated stddev."""
-    variance = work[_SQUARED_FACTOR + i] * work[VARIANCE + i]
+    variance *= work[_SQUARED_FACTOR + i]
     return np.sqrt(work[_FLOOR + i] + variance if emos else variance)
 
 
@@ -157,7 +158,8 @@ def calibrate(calibration: Calibration, position: np.ndarray, lanes: int, work: 
     load_parameters(calibration, position, lanes, work)
     emos = is_emos(calibration)
     for i in range(lanes):
-        work[LOCATION + i], work[SCALE + i] = location(work, i, emos), scale(work, i, emos)
+        work[LOCATION + i] = location(work[MEAN + i], work, i, emos)
+        work[SCALE + i] = scale(work[VARIANCE + i], work, i, emos)
 
 
 @step(forceinline=True)

@@ -217,32 +217,37 @@ def _read_given_moments(
         load(reader.size, position, lanes, work, SIZE)
     else:
         fill(work, SIZE, lanes, 0.0)
-    if is_one_run(means.layout) and is_one_run(spreads.layout):  # then read both side by side
+    negatives = ZERO
+    if are_adjacent(reader, spreads):  # then read both side by side
         starts = tile_start(means.layout, position), tile_start(spreads.layout, position)
-        doubts = ZERO
         for i in range(lanes):
-            mean = work[MEAN + i] = np.float64(means.data[at(starts[0] + i)])
-            spread = np.float64(spreads.data[at(starts[1] + i)])
-            work[VARIANCE + i] = _as_variance(spread, reader)
-            doubts += (spread < 0) | (not mean * mean + spread * spread < HIDES_NO_GAP)
-        if not doubts:
-            return
-    load(means, position, lanes, work, MEAN)
-    load(spreads, position, lanes, work, VARIANCE)
-    negatives = 0
-    for i in range(lanes):
-        mean, spread = work[MEAN + i], work[VARIANCE + i]
-        negatives += spread < 0
-        is_usable = is_present(mean) & is_present(spread)
-        work[MEAN + i] = mean if is_present(mean) else np.nan
-        work[VARIANCE + i] = _as_variance(spread, reader) if is_usable else np.nan
+            mean, spread = means.data[at(starts[0] + i)], spreads.data[at(starts[1] + i)]
+            work[MEAN + i], work[VARIANCE + i] = given_moments(mean, spread, reader)
+            negatives += spread < 0
+    else:
+        load(means, position, lanes, work, MEAN)
+        load(spreads, position, lanes, work, VARIANCE)
+        for i in range(lanes):
+            mean, spread = work[MEAN + i], work[VARIANCE + i]
+            work[MEAN + i], work[VARIANCE + i] = given_moments(mean, spread, reader)
+            negatives += spread < 0
     if negatives:
         raise NegativeSpreadError
 
 
 @step(forceinline=True)
-def _as_variance(spread: float, reader: Reader) -> float:
-    return spread if reader.spread_is_variance else spread * spread
+def are_adjacent(reader: Reader, spreads: Operand) -> bool:
+    """Whether a tile's means are one run in memory, and its spreads another."""
+    return is_one_run(reader.values.tile.layout) and is_one_run(spreads.layout)
+
+
+@step(forceinline=True)
+def given_moments(mean: float, spread: float, reader: Reader) -> tuple[float, float]:
+    """A case's mean and variance in float64, with NaN for what is missing."""
+    centre, width = np.float64(mean), np.float64(spread)
+    variance = width if reader.spread_is_variance else width * width
+    is_usable = is_present(centre) & is_present(width)
+    return centre if is_present(centre) else np.nan, variance if is_usable else np.nan
 
 
 # Members are summed in float64 as distances from the case's first. That shift keeps the precision

@@ -83,7 +83,7 @@ def find_stretch(
         mean, variance = work[MEAN + i], work[VARIANCE + i]
         nothing_to_stretch = np.isnan(variance) | has_zero_spread(mean, variance, epsilon)
         work[SCALE + i] = factor = 1.0 if nothing_to_stretch else work[_FACTOR + i]
-        work[LOCATION + i] = location(work, i, emos) - factor * mean
+        work[LOCATION + i] = location(mean, work, i, emos) - factor * mean
 
 
 @step(forceinline=True, fastmath={"contract"})

@@ -42,7 +42,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 @contextmanager
 def flushing(draft: Path) -> Iterator[None]:
-    """Keep sending a large draft to the disk as it is written, so that little is left to wait for."""
+    """Keep sending a large draft to the disk as it is written, to leave little to wait for."""
     written = threading.Event()
 
     def flush_until_written() -> None:
