@@ -48,6 +48,23 @@ xr.Dataset({"t2m_mean": mean, "t2m_stddev": np.sqrt(variance) * theta}).to_netcd
         "apply model.nc {0} --match stddev -o out.nc --overwrite",
         CALIBRATE + 'ds.assign(t2m=(ds.t2m - mean) * theta + mean).to_netcdf("peer.nc")',
     ),
+    "apply, quantiles": (
+        "apply model.nc {0} -q 0.1,0.5,0.9 -o out.nc --overwrite",
+        CALIBRATE
+        + """
+from scipy.special import ndtri
+levels = ndtri(xr.DataArray([0.1, 0.5, 0.9], dims="quantile")).astype("f4")
+(levels * theta * np.sqrt(variance) + mean).to_netcdf("peer.nc")
+""",
+    ),
+    "apply, exceedance": (
+        "apply model.nc {0} --threshold 285 -o out.nc --overwrite",
+        CALIBRATE
+        + """
+from scipy.special import ndtr
+ndtr((mean - 285) / (theta * np.sqrt(variance))).to_netcdf("peer.nc")
+""",
+    ),
     "verify": (
         "verify {0} --target obs --model model.nc --scores crps,rmse,bias,spread,coverage "
         "--intervals 0.9",
@@ -64,6 +81,12 @@ print(xr.Dataset(cases).mean(error.dims, skipna=False).compute())
     ),
 }
 
+WITHOUT_PEER = {
+    "update": "update earlier.nc {0} --target obs -o updated.nc --overwrite",
+    "fit, emos": "fit {0} --target obs --method emos -o emos.nc --overwrite",
+    "cross-validate": "cross-validate {0} --target obs",
+}
+
 
 def execute(arguments: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
     subprocess.run(arguments, check=True, stdout=subprocess.DEVNULL, env=environment)
@@ -77,6 +100,14 @@ def write_forecasts(path: str, megabytes: float) -> None:
     ds = xr.concat([block.drop_vars("valid_time").chunk()] * copies, "time")
     starts = pd.date_range("2000-01-01", periods=ds.sizes["time"], freq="7D")
     ds.assign_coords(time=("time", starts, block.time.attrs)).to_netcdf(path)
+
+
+def save_earlier_model(path: str) -> None:
+    """A model of the file's cells that has not seen its times."""
+    with xr.open_dataset(path, decode_timedelta=True) as ds:
+        ds = ds.isel(time=slice(4))
+        ds["time"] = ds.time.copy(data=ds.time - pd.Timedelta(days=1000))
+        ds.varscale.fit("obs").save("earlier.nc")
 
 
 def fit_without_cache() -> None:
@@ -100,14 +131,18 @@ def starts() -> Iterator[tuple[str, str]]:
 
 def jobs(paths: Sequence[str]) -> Iterator[tuple[str, ...]]:
     for path in paths:
+        size = f"{Path(path).stat().st_size / 1e6:,.0f} MB"
         for job, (line, script) in JOBS.items():
             rivals = {
                 "ours": partial(execute, [*COMMAND, *line.format(path).split()]),
                 "peer": partial(execute, [sys.executable, "-c", script, path]),
             }
             ours, peer = best_times(rivals, repeats=2).values()
-            size = f"{Path(path).stat().st_size / 1e6:,.0f} MB"
             yield job, size, f"{ours:.2f}", f"{peer:.2f}", f"{peer / ours:.2f}×"
+        save_earlier_model(path)
+        for job, line in WITHOUT_PEER.items():
+            ours = {job: partial(execute, [*COMMAND, *line.format(path).split()])}
+            yield job, size, f"{best_times(ours, repeats=1)[job]:.2f}", "", ""
 
 
 def main() -> None:

@@ -14,6 +14,8 @@ from tests.archives.layouts import hindcast, split, write
 from xvarscale import open_archive
 from xvarscale.inputs.archive.direct import locate
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*multiple fill values")  # from xarray
+
 SIZES = {"time": 4, "member": 5, "y": 110, "x": 130}  # over the megabyte from which we read
 SHAPE = tuple(SIZES.values())
 PACKED = {"scale_factor": 0.01, "add_offset": 280.0}
@@ -31,6 +33,7 @@ STORAGES = {
     "integers": ("i4", {}, {}, True),
     "masked integers": ("i2", {"fill_value": 7}, {}, True),
     "packed": ("i2", {"fill_value": 7}, PACKED, True),
+    "packed with two markers": ("i2", {"fill_value": 7}, {"missing_value": 9, **PACKED}, True),
     "packed zlib": ("i2", {"fill_value": 7, "zlib": True, **UNEVEN}, PACKED, True),
     "packed to float32": ("i2", {}, {key: np.float32(PACKED[key]) for key in PACKED}, True),
     "scaled floats": ("f4", {"fill_value": 7}, {"scale_factor": np.float32(0.1)}, True),

@@ -139,6 +139,24 @@ def test_each_weeks_reforecasts_and_each_seasons_fit_are_new_cases():
     assert_close(xvarscale.merge(seasons).theta, ds.varscale.fit("obs").theta)
 
 
+def test_an_update_may_hold_some_cells_twice_and_others_not_at_all(ds):
+    old, new = halves(ds)
+    updated = new.isel(lon=[2, 0, 2]).varscale.update(old.varscale.fit("obs"), "obs")
+    times_seen = xr.DataArray([1, 0, 2], {"lon": ds.lon})
+    weights = xr.where(ds.time.isin(new.time), times_seen, 1)
+    assert_close(updated.theta, ds.varscale.fit("obs", weights=weights).theta)
+
+
+@pytest.mark.parametrize("unit", ["s", "ns"])
+def test_periods_break_at_a_gap_of_centuries(unit):
+    starts = np.array(["2200-01-01", "1700-01-01", "1700-02-01"], f"M8[{unit}]")
+    model = simulate(3, 5, 1).rename(sample="time").assign_coords(time=starts).varscale.fit("obs")
+    assert [(first[:7], last[:7]) for first, last in model.periods] == [
+        ("1700-01", "1700-02"),
+        ("2200-01", "2200-01"),
+    ]
+
+
 def test_calibrated_forecasts_do_not_update_a_model(ds):
     old, new = halves(ds)
     model = old.varscale.fit("obs")

@@ -7,7 +7,7 @@ import xarray as xr
 from numpy.testing import assert_array_equal
 
 from tests.inputs.oracle import DAY, DAYS, noise, numbered, observed
-from xvarscale.inputs.pairing import valid_time_from_lead
+from xvarscale.inputs.pairing import pair, valid_time_from_lead
 
 HOUR = np.timedelta64(1, "h")
 LEADS = DAY * np.array([1, 2])
@@ -274,3 +274,16 @@ def test_rows_with_the_same_times_but_another_order_of_places(time, others):
     flipped = truth.isel({dim: [1, 0] for dim in others}).stack(sample=list(dims))
     ensemble = noise(member=4, **dims).stack(sample=list(dims))
     assert_array_equal(observed(ensemble, flipped), truth.values.ravel())
+
+
+def test_variables_on_the_same_dims_keep_the_meaning_of_their_own_attributes():
+    starts = np.array(["2020-01-01"], "M8[ns]")
+    instant = forecast(starts=starts, lead=DAY * np.array([31, 60]))
+    ds = xr.Dataset({"instant": instant, "monthly": instant.assign_attrs(GRIB_dataType="fcmean")})
+    months = numbered(pd.date_range("2020-01-01", periods=4, freq="MS"))
+    assert [one.observed.values.tolist() for one in pair(ds, months)] == [[[1, 2]], [[0, 1]]]
+
+    at_10_m = instant.assign_attrs(scalar_coordinates="height", height=10)
+    ds = xr.Dataset({"low": at_10_m.assign_attrs(height=2), "high": at_10_m})
+    with pytest.raises(ValueError, match="'high' has height"):
+        pair(ds, months.assign_coords(height=2))

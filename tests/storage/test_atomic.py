@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -12,7 +13,7 @@ import xarray as xr
 import xvarscale
 from tests.storage.records import assert_same, record
 from xvarscale import storage
-from xvarscale.storage.atomic import replacing
+from xvarscale.storage.atomic import flushing, replacing
 
 
 def write(path, text):
@@ -55,6 +56,27 @@ def test_an_interrupted_write_leaves_only_the_old_file(tmp_path, error):
         fail()
     assert path.read_text() == "old"
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_failed_flush_during_the_write_leaves_the_old_file(tmp_path, monkeypatch):
+    path, failed, flush = tmp_path / "file", threading.Event(), os.fsync
+    write(path, "old")
+
+    def fail_once(descriptor):
+        monkeypatch.setattr(os, "fsync", flush)
+        failed.set()
+        raise OSError("lost")
+
+    def write_slowly():
+        with replacing(path) as draft:
+            draft.write_text("new")
+            with flushing(draft):
+                failed.wait(10)
+
+    monkeypatch.setattr(os, "fsync", fail_once)
+    with pytest.raises(OSError, match="lost"):
+        write_slowly()
+    assert path.read_text() == "old"
 
 
 def test_only_files_in_existing_folders_are_replaced(tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache
 from typing import TypeVar
 
@@ -36,7 +37,10 @@ def run_in_threads(
         finally:
             list(waiting)  # so that an error or Ctrl-C waits only for the items under way
 
-    started = [_pool().submit(work) for _ in range(helpers)]
+    started = []
+    with suppress(RuntimeError):  # once the main thread has ended, this one must work alone
+        for _ in range(helpers):
+            started.append(_pool().submit(work))
     try:
         work()
     finally:
