@@ -60,8 +60,13 @@ def arranged(
 
 def are_in_order(picks: Sequence[np.ndarray], shape: Sequence[int]) -> bool:
     """Whether indexing an array of ``shape`` with ``picks`` gives that array again."""
-    picks = [np.array(pick, copy=None, ndmin=len(shape)) for pick in picks]
-    return all(map(np.array_equal, picks, np.indices(shape, sparse=True)))
+    for axis, (pick, length) in enumerate(zip(picks, shape, strict=True)):
+        flat, along_axis = pick.ravel(), (length,) + (1,) * (len(shape) - 1 - axis)
+        if flat.size != length or pick.shape[-len(along_axis) :] != along_axis:
+            return False
+        if flat[0] != 0 or flat[-1] != length - 1 or (flat[1:] <= flat[:-1]).any():
+            return False
+    return True
 
 
 def narrowed(array: xr.DataArray, positions: Positions) -> tuple[xr.DataArray, Positions]:

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from xvarscale.inputs.gather import are_in_order
 from xvarscale.kernels.calibration import TABLE_DEFAULTS, TABLE_ROWS
+from xvarscale.kernels.threads import cores, run_in_threads
 from xvarscale.methods import FORMULAS
 from xvarscale.methods.sums import SUMS
 from xvarscale.model.fitted import Arrays, bounds_in_force
 from xvarscale.model.settings import Settings, bounds_array
+
+SLAB = 2**16  # values
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,18 +38,18 @@ class TablePlan:
         rows = len(TABLE_ROWS) if self.settings.method == "emos" else 2
         return (rows, len(self.groups), *self.cell_shape)
 
-    @cached_property
-    def is_same_grid(self) -> bool:
-        """Whether the forecast has the model's cells, in the model's order."""
-        shape = self.model_shape[len(self.model_shape) - len(self.cells) :]
-        return shape == self.cell_shape and are_in_order(self.cells, shape)
+    @property
+    def trained_shape(self) -> tuple[int, ...]:
+        """The model's cells."""
+        return self.model_shape[len(self.model_shape) - len(self.cells) :]
 
 
 def build_table(plan: TablePlan, arrays: Arrays) -> dict[str, np.ndarray]:
     """The ``table``, the ``bounds`` in the forecast's units, and which cells are ``untrained``."""
-    table = np.empty(plan.shape)
-    for row, values in zip(table, _parameters(plan, arrays), strict=True):
-        row[...] = _on_new_cells(plan, values)
+    table = _on_trained_cells(plan, arrays)
+    if plan.trained_shape != plan.cell_shape or not are_in_order(plan.cells, plan.cell_shape):
+        moved = table[(slice(None), slice(None), *plan.cells)]  # type: ignore[arg-type]
+        table = np.array(np.broadcast_to(moved, plan.shape), order="C")
     untrained = np.isnan(table[0])
     for positions in (plan.groups.reshape((-1,) + (1,) * len(plan.cell_shape)), *plan.cells):
         if (positions < 0).any():
@@ -61,6 +65,42 @@ def build_table(plan: TablePlan, arrays: Arrays) -> dict[str, np.ndarray]:
     return {"table": table, "bounds": (bounds - offset) / scale, "untrained": untrained}
 
 
+def _on_trained_cells(plan: TablePlan, arrays: Arrays) -> np.ndarray:
+    """The table for the groups that are needed, worked out a cache-sized slab at a time."""
+    table = np.empty((*plan.shape[:2], *plan.trained_shape))
+    groups = (plan.groups,) if plan.settings.groupby else ()
+
+    def fill(slab: tuple[slice, ...]) -> None:
+        part = _Part(arrays, (*groups, *slab), len(plan.model_shape))
+        for row, values in zip(table, _parameters(plan, part), strict=True):
+            row[(slice(None), *slab)] = values
+
+    slabs: list[tuple[slice, ...]] = [()]
+    if table[0].size > SLAB and plan.trained_shape:
+        step = max(1, SLAB // table[0, :, 0].size)
+        slabs = [(slice(first, first + step),) for first in range(0, table.shape[2], step)]
+    run_in_threads(fill, slabs, cores())
+    return table
+
+
+class _Part(Mapping[str, np.ndarray]):
+    """Some of a model's cells. Only the arrays that a formula asks for are indexed."""
+
+    def __init__(self, arrays: Arrays, index: tuple[Any, ...], ndim: int):
+        self.arrays, self.index, self.ndim = arrays, index, ndim
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        values = np.array(self.arrays[name], copy=None, ndmin=self.ndim)
+        along = zip(self.index, values.shape, strict=False)
+        return values[(*(index if length > 1 else slice(None) for index, length in along), ...)]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.arrays)
+
+    def __len__(self) -> int:
+        return len(self.arrays)
+
+
 def _parameters(plan: TablePlan, arrays: Arrays, prefix: str = "") -> list[np.ndarray]:
     """The table's rows, on the model's cells."""
     method, formulas, theta = plan.settings.method, FORMULAS[plan.formula], arrays[f"{prefix}theta"]
@@ -72,12 +112,6 @@ def _parameters(plan: TablePlan, arrays: Arrays, prefix: str = "") -> list[np.nd
         size = _patched(size, np.isnan(size), plan.settings.ensemble_size)  # all spreads were 0
     others = TABLE_ROWS[2:] if method == "emos" else ()
     return [theta, size, *(arrays[prefix + name] for name in others)]
-
-
-def _on_new_cells(plan: TablePlan, values: np.ndarray) -> np.ndarray:
-    values = np.broadcast_to(values, plan.model_shape)
-    values = values[plan.groups] if plan.settings.groupby else values[None]
-    return values if plan.is_same_grid else values[(slice(None), *plan.cells)]  # type: ignore[arg-type]
 
 
 def _patched(values: np.ndarray, where: np.ndarray, patch: float) -> np.ndarray:
