@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xvarscale.kernels.moments import Source
+from xvarscale.kernels.source import Source
 from xvarscale.kernels.threads import cores
 
 _FORMS = (

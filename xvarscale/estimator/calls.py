@@ -6,8 +6,8 @@ import numpy as np
 
 from xvarscale.kernels import small
 from xvarscale.kernels.calibration import Rule
-from xvarscale.kernels.moments import Source
 from xvarscale.kernels.predict import predict
+from xvarscale.kernels.source import Source
 from xvarscale.kernels.sums import accumulate, complete
 from xvarscale.methods import nll
 from xvarscale.methods.sums import Sums

@@ -18,7 +18,7 @@ from xvarscale.forecast import Pair
 from xvarscale.groups import Groups, add_neighbours, cycle_length, find_groups
 from xvarscale.inputs import pairing
 from xvarscale.inputs.labels import align_to
-from xvarscale.kernels.moments import Source
+from xvarscale.kernels.source import Source
 from xvarscale.kernels.sums import Partial, accumulate, complete
 from xvarscale.methods import METHODS, nll
 from xvarscale.model import Fitted, Model, Settings

@@ -67,8 +67,9 @@ def training_periods(pair: Pair) -> tuple[Period, ...]:
 def _observed_only(times: list[xr.Variable], is_observed: xr.Variable | None) -> list[np.ndarray]:
     """The times side by side, flat, where all are known and have an observation."""
     columns = flattened(*times) if is_observed is None else flattened(*times, is_observed)
-    keep = reduce(operator.and_, [*columns[len(times) :], *map(pd.notna, columns[: len(times)])])
-    return [column if keep.all() else column[keep] for column in columns[: len(times)]]
+    masks = [] if is_observed is None else [columns.pop()]
+    keep = reduce(operator.and_, [*masks, *map(pd.notna, columns)])
+    return columns if keep.all() else [column[keep] for column in columns]
 
 
 def _is_orderable(times: np.ndarray) -> bool:

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from xvarscale.kernels.compiled import step
-from xvarscale.kernels.moments import FIRST_FREE_ROW, MEAN, SIZE, VARIANCE, Source
+from xvarscale.kernels.moments import FIRST_FREE_ROW, MEAN, SIZE, VARIANCE
+from xvarscale.kernels.source import Source
 from xvarscale.kernels.tiles import (
     ROW,
     Grid,

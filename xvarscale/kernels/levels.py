@@ -16,8 +16,9 @@ from xvarscale.kernels.calibration import (
     start_calibrating,
 )
 from xvarscale.kernels.compiled import driver, step
-from xvarscale.kernels.moments import Reader, Source, read_moments
+from xvarscale.kernels.moments import read_moments
 from xvarscale.kernels.normal import FAR, normal
+from xvarscale.kernels.source import Reader, Source
 from xvarscale.kernels.tiles import Grid, Layout, Operand, at, enter_tile, load, rows, tile_start
 
 _LEVEL, _END = rows(END_OF_CALIBRATION, 2)

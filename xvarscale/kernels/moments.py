@@ -2,142 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
-
 import numpy as np
 
 from xvarscale.kernels.compiled import driver, step
+from xvarscale.kernels.source import NegativeSpreadError, Reader, Source
 from xvarscale.kernels.staging import (
-    STAGED_BYTES,
-    Members,
     fetch,
-    in_place,
-    members_of,
-    needs_staging,
 )
-from xvarscale.kernels.threads import run_in_threads
 from xvarscale.kernels.tiles import (
-    SHORT_TILE,
     ZERO,
     Grid,
     Operand,
-    Tiling,
     at,
     enter_tile,
     fill,
     is_one_run,
     load,
-    readable,
     rows,
     store,
     tile_start,
-    tiling_for,
 )
-
-Result = TypeVar("Result")
 
 NEVER_WRITTEN = 9.969209968386869e36  # netCDF's default fill, exact in float32 and float64
 HIDES_NO_GAP = NEVER_WRITTEN**2 / 4  # a sum of squares below this holds no missing value
-VALUES_PER_PIECE = 1_000_000  # below this, handing work to a thread costs more than it saves
 LONG_PASS, SHORT_PASS = 12, 4  # members read side by side: one at a time leaves the bus idle
 
 # `read_moments` leaves its results in the first three work rows.
 MEAN, VARIANCE, SIZE, _SHIFT, FIRST_FREE_ROW = rows(0, 5)
-
-
-class NegativeSpreadError(ValueError):
-    """Raised in a kernel, which does not know the variable's name."""
-
-
-class Reader(NamedTuple):
-    """A `Source` as kernels see it."""
-
-    values: Members  # or the means
-    spread: Operand | None
-    size: Operand
-    ensemble_size: int
-    spread_is_variance: bool
-    epsilon: float
-
-
-@dataclass
-class Source:
-    """Forecasts as plain arrays, with at least one case axis and no empty axis."""
-
-    name: str
-    values: np.ndarray  # members along the last axis; with `spread`, the mean
-    spread: np.ndarray | None = None  # broadcasts against the mean
-    spread_is_variance: bool = False
-    size: np.ndarray | None = None  # members per case, for the moments of an ensemble
-    ensemble_size: int = 0  # 0 for forecasts that never had members
-    threads: int = 1
-
-    def __post_init__(self) -> None:
-        dtype = self.values.dtype
-        self.epsilon = float(np.finfo(dtype if dtype.kind == "f" else np.float64).eps)
-        self.values = readable(self.values)
-        self.shape = self.values.shape
-        if self.spread is None:
-            self.shape, self.ensemble_size = self.shape[:-1], self.shape[-1]
-        self.threads = max(1, min(self.threads, self.values.size // VALUES_PER_PIECE))
-
-    def tiling(
-        self, kept: tuple[bool, ...], lanes: int = SHORT_TILE, repeats: int | None = None
-    ) -> Tiling:
-        """Tiles for these cases; ``kept`` marks the axes along which the cell changes."""
-        cases = self.shape, self.values.strides[: len(self.shape)], kept
-        tiling = tiling_for(*cases, lanes, repeats)
-        if self.spread is None and needs_staging(self.values, tiling):
-            fitting = STAGED_BYTES // (self.ensemble_size * self.values.itemsize)
-            tiling = tiling_for(*cases, min(lanes, max(fitting, 1)), repeats)
-        return tiling
-
-    def reader(self, tiling: Tiling) -> Reader:
-        """For one call of a kernel, as it may hold a buffer."""
-        if self.spread is None:
-            values, spread = members_of(self.values, tiling), None
-        else:
-            values = in_place(tiling.operand(self.values))
-            spread = tiling.operand(readable(self.spread))
-        return Reader(
-            values,
-            spread,
-            tiling.optional(self.size),
-            self.ensemble_size,
-            self.spread_is_variance,
-            self.epsilon,
-        )
-
-    def run(
-        self, function: Callable[[int, int], Result], pieces: list[tuple[int, int]]
-    ) -> list[Result]:
-        """Call ``function(first, stop)`` on each range of tiles."""
-        try:
-            return run_in_threads(lambda piece: function(*piece), pieces, self.threads)
-        except NegativeSpreadError:
-            spread = "variance" if self.spread_is_variance else "stddev"
-            raise ValueError(
-                f"{self.name!r} has a negative {spread}. If that value marks missing data, "
-                "replace it with NaN."
-            ) from None
-
-    def map_tiles(
-        self, function: Callable[..., None], tiling: Tiling, work_size: int, *arguments: object
-    ) -> None:
-        """Run ``function(grid, first, stop, reader, *arguments, work, position)`` on all tiles."""
-
-        def run_piece(first: int, stop: int) -> None:
-            scratch = tiling.scratch(work_size)
-            function(tiling.grid, first, stop, self.reader(tiling), *arguments, *scratch)
-
-        self.run(run_piece, self.split(tiling))
-
-    def split(self, tiling: Tiling, *, whole_cells: bool = False) -> list[tuple[int, int]]:
-        """Several pieces a thread, so that a slow core does not hold up the others."""
-        each = min(8, self.values.size // (VALUES_PER_PIECE * self.threads))
-        return tiling.split(self.threads * each if self.threads > 1 else 1, whole_cells=whole_cells)
 
 
 def moments(source: Source) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -17,15 +17,8 @@ from xvarscale.kernels.calibration import (
     start_calibrating,
 )
 from xvarscale.kernels.compiled import driver, step
-from xvarscale.kernels.moments import (
-    MEAN,
-    VARIANCE,
-    Reader,
-    Source,
-    are_adjacent,
-    given_moments,
-    read_moments,
-)
+from xvarscale.kernels.moments import MEAN, VARIANCE, are_adjacent, given_moments, read_moments
+from xvarscale.kernels.source import Reader, Source
 from xvarscale.kernels.tiles import ZERO, Grid, Operand, at, enter_tile, tile_start
 
 

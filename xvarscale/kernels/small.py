@@ -13,8 +13,8 @@ import numpy as np
 from xvarscale.kernels import sums
 from xvarscale.kernels.calibration import END_OF_CALIBRATION, Calibration, Rule
 from xvarscale.kernels.compiled import kernel
-from xvarscale.kernels.moments import Reader, Source
 from xvarscale.kernels.predict import predict_tiles
+from xvarscale.kernels.source import Reader, Source
 from xvarscale.kernels.staging import Members
 from xvarscale.kernels.tiles import TILE, ZERO, Grid, Layout, Operand
 

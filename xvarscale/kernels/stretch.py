@@ -21,15 +21,8 @@ from xvarscale.kernels.calibration import (
     start_calibrating,
 )
 from xvarscale.kernels.compiled import driver, step
-from xvarscale.kernels.moments import (
-    MEAN,
-    VARIANCE,
-    Reader,
-    Source,
-    has_zero_spread,
-    is_present,
-    read_moments,
-)
+from xvarscale.kernels.moments import MEAN, VARIANCE, has_zero_spread, is_present, read_moments
+from xvarscale.kernels.source import Reader, Source
 from xvarscale.kernels.staging import Members, members_of, put_back
 from xvarscale.kernels.tiles import Grid, at, enter_tile, rows, tile_start
 

@@ -16,12 +16,11 @@ from xvarscale.kernels.moments import (
     MEAN,
     SIZE,
     VARIANCE,
-    Reader,
-    Source,
     has_zero_spread,
     is_present,
     read_moments,
 )
+from xvarscale.kernels.source import Reader, Source
 from xvarscale.kernels.tiles import (
     ROW,
     TILE,

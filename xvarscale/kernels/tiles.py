@@ -54,7 +54,7 @@ class Grid(NamedTuple):
     cut_axis: int
     lanes: int
     last_lanes: int
-    # For `enter_tile`: the samples and the cell tiles that end ``shape``, and how they interleave.
+    # For `_interleaved`: the last sample axis of ``shape``, and all tiles of the axes after it.
     samples: int = 1
     cell_tiles: int = 1
     repeats: int = 1
@@ -93,7 +93,7 @@ class Tiling:
         self.grid = Grid(
             np.array(counts), self._outer.index(cut), lanes * block, lanes * last_block
         )
-        sampled = [at for at, axis in enumerate(self._outer) if not kept[axis] and counts[at] > 1]
+        sampled = [i for i, axis in enumerate(self._outer) if not kept[axis] and counts[i] > 1]
         if repeats and sampled:
             samples, *cells = counts[sampled[-1] :]
             self.grid = self.grid._replace(
@@ -200,16 +200,21 @@ def readable(array: np.ndarray) -> np.ndarray:
 @step
 def enter_tile(grid: Grid, tile: int, position: np.ndarray) -> int:
     """Set ``position`` to a tile's place in the grid, and return its number of lanes."""
-    # Within each batch of ``repeats`` samples, the samples run faster than the cells.
-    batch = tile // grid.cell_tiles % grid.samples // grid.repeats * grid.repeats
-    within = tile % (grid.samples * grid.cell_tiles) - batch * grid.cell_tiles
-    cells, sample = divmod(within, min(grid.repeats, grid.samples - batch))
-    tile += sample * grid.cell_tiles + cells - within
+    tile = _interleaved(grid, tile)
     for axis in range(len(position) - 1, -1, -1):
         position[axis] = tile % grid.shape[axis]
         tile //= grid.shape[axis]
     is_last = position[grid.cut_axis] == grid.shape[grid.cut_axis] - 1
     return grid.last_lanes if is_last else grid.lanes
+
+
+@step(forceinline=True)
+def _interleaved(grid: Grid, turn: int) -> int:
+    """The tile to take at a turn. In each batch of ``repeats`` samples, the cells run slowest."""
+    first_sample = turn // grid.cell_tiles % grid.samples // grid.repeats * grid.repeats
+    within_batch = turn % (grid.samples * grid.cell_tiles) - first_sample * grid.cell_tiles
+    cell_tile, sample = divmod(within_batch, min(grid.repeats, grid.samples - first_sample))
+    return turn - within_batch + sample * grid.cell_tiles + cell_tile
 
 
 @step

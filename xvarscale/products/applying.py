@@ -17,7 +17,7 @@ from xvarscale.inputs.forecasts import find_forecasts, with_labels
 from xvarscale.inputs.labels import locate
 from xvarscale.inputs.units import conversion
 from xvarscale.kernels.calibration import Rule
-from xvarscale.kernels.moments import Source
+from xvarscale.kernels.source import Source
 from xvarscale.methods import FORMULAS, nll
 from xvarscale.model import Fitted, Model
 from xvarscale.model.model import fits_of

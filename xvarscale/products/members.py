@@ -22,15 +22,13 @@ def rescale(data: Data, model: Model, *, match: str = "ranks", **options: Any) -
     matched = applications(data, model, for_members=match == "ranks", **options)
     outputs: dict[Any, xr.Variable] = {}
     for application, members in zip(matched, each(_stretch, matched), strict=True):
-        flag = flags(application, [members])
-        outputs |= {application.forecast.name: members, **flag}
+        outputs |= {application.forecast.name: members, **flags(application, [members])}
     if isinstance(data, xr.Dataset):
-        result = data.assign(outputs)
-    else:
-        result = xr.DataArray(members, data.coords, name=data.name, attrs=members.attrs)
-        result.encoding = members.encoding
-        result = result.assign_coords(flag)
-    return with_history(result, "rescale", matched)
+        return with_history(data.assign(outputs), "rescale", matched)
+    members = outputs.pop(matched[0].forecast.name)
+    result = xr.DataArray(members, data.coords, name=data.name, attrs=members.attrs)
+    result.encoding = members.encoding
+    return with_history(result.assign_coords(outputs), "rescale", matched)
 
 
 def _stretch(application: Application) -> xr.Variable:

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from xvarscale.forecast import EnsembleMoments, Forecast
-from xvarscale.kernels.moments import VALUES_PER_PIECE, Source
+from xvarscale.kernels.source import VALUES_PER_PIECE, Source
 from xvarscale.kernels.threads import cores, run_in_threads
 from xvarscale.reduce.deferred import is_lazy
 

@@ -15,8 +15,9 @@ from scipy.special import ndtri
 
 from xvarscale.forecast import Forecast
 from xvarscale.kernels.calibration import Rule
-from xvarscale.kernels.moments import NEVER_WRITTEN, Source, moments
+from xvarscale.kernels.moments import NEVER_WRITTEN, moments
 from xvarscale.kernels.predict import predict
+from xvarscale.kernels.source import Source
 from xvarscale.kernels.sums import Partial
 from xvarscale.methods.sums import quotient
 from xvarscale.reduce.cases import map_cases

@@ -12,8 +12,8 @@ import xarray as xr
 
 from xvarscale.fitting.fit import check_weight
 from xvarscale.forecast import Forecast
-from xvarscale.kernels.moments import Source
 from xvarscale.kernels.scores import Contest, Tally, Wanted, score
+from xvarscale.kernels.source import Source
 from xvarscale.reduce.deferred import is_lazy, later, pick
 from xvarscale.verification.formulas import Scores, cell_scores, spread_against_error
 from xvarscale.verification.request import SCORES, SPREAD_ERROR, Request

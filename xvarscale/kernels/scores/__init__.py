@@ -10,11 +10,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from xvarscale.kernels.moments import Source
 from xvarscale.kernels.scores.gaussian import MOMENT_SUMS, SPREAD_BINS
 from xvarscale.kernels.scores.members import BATCH, SPARE_ROWS, sorting_network
 from xvarscale.kernels.scores.tally import PART_SIZE
 from xvarscale.kernels.scores.tiles import Cases, Levels, Scratch, Tables, Totals, score_tiles
+from xvarscale.kernels.source import Source
 from xvarscale.kernels.sums import Partial
 from xvarscale.kernels.tiles import Tiling, readable
 

@@ -13,8 +13,9 @@ import numpy as np
 
 from xvarscale.kernels.calibration import LOCATION, SCALE, Rule
 from xvarscale.kernels.compiled import step
-from xvarscale.kernels.moments import SIZE, Reader, is_present
+from xvarscale.kernels.moments import SIZE, is_present
 from xvarscale.kernels.scores.tally import FOLD, OBSERVED, VALUE, WEIGHT, Place, Z, cell_of, share
+from xvarscale.kernels.source import Reader
 from xvarscale.kernels.stretch import stretched
 from xvarscale.kernels.tiles import at, tile_start
 

@@ -19,7 +19,6 @@ from xvarscale.kernels.moments import (
     MEAN,
     SIZE,
     VARIANCE,
-    Reader,
     has_zero_spread,
     is_present,
     read_moments,
@@ -36,6 +35,7 @@ from xvarscale.kernels.scores.tally import (
     add,
     cell_of,
 )
+from xvarscale.kernels.source import Reader
 from xvarscale.kernels.stretch import find_stretch
 from xvarscale.kernels.tiles import (
     Grid,
