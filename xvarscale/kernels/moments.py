@@ -78,14 +78,15 @@ def has_zero_spread(mean: float, variance: float, epsilon: float) -> bool:
 @step
 def read_moments(
     reader: Reader, spread: Operand | None, position: np.ndarray, lanes: int, work: np.ndarray
-) -> None:
+) -> bool:
     """Fill the rows MEAN, VARIANCE and SIZE for a tile. An unusable case has a NaN variance.
 
+    Returns whether the tile is an ensemble that lacks no member.
     ``spread`` is ``reader.spread``: as an argument, it lets numba compile only the branch taken.
     """
     if spread is not None:
         _read_given_moments(reader, spread, position, lanes, work)
-        return
+        return False
     fetch(reader.values, position, lanes)
     start = tile_start(reader.values.tile.layout, position)
     # Testing each member costs more than reading it, so only a tile with gaps is read that way.
@@ -93,10 +94,13 @@ def read_moments(
         for skip_gaps in (False, True):
             _sum_along_members(reader, start, lanes, skip_gaps, work)
             if _finish_moments(work, lanes):
-                break
-    elif not _read_across_cases(reader, start, lanes, work):
-        _sum_across_gaps(reader, start, lanes, work)
-        _finish_moments(work, lanes)
+                return not skip_gaps
+        return False
+    if _read_across_cases(reader, start, lanes, work):
+        return True
+    _sum_across_gaps(reader, start, lanes, work)
+    _finish_moments(work, lanes)
+    return False
 
 
 @step

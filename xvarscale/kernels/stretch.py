@@ -56,11 +56,16 @@ def _stretch(
     position: np.ndarray,
 ) -> None:
     start_calibrating(grid, work)
+    rule = calibration.rule
+    is_unbounded = rule.lower == -np.inf and rule.upper == np.inf
     for tile in range(first, stop):
         lanes = enter_tile(grid, tile, position)
-        read_moments(reader, reader.spread, position, lanes, work)
+        is_whole = read_moments(reader, reader.spread, position, lanes, work)
         find_stretch(calibration, position, lanes, work, reader.epsilon)
-        _write_members(reader, output, calibration.rule, position, lanes, work)
+        if is_whole and is_unbounded:  # which halves the work for each member
+            _write_members(reader, output, None, position, lanes, work)
+        else:
+            _write_members(reader, output, rule, position, lanes, work)
         put_back(output, position, lanes)
 
 
@@ -80,20 +85,23 @@ def find_stretch(
 
 
 @step(forceinline=True, fastmath={"contract"})
-def stretched(value: float, offset: float, factor: float, rule: Rule) -> float:
-    """A member, by a lane's LOCATION and SCALE from `find_stretch`."""
-    return clip(offset + factor * value, rule)
-
-
-@step(forceinline=True)
-def _moved(value: float, offset: float, factor: float, rule: Rule) -> float:
-    moved = stretched(value, offset, factor, rule)
+def stretched(value: float, offset: float, factor: float, rule: Rule | None) -> float:
+    """A member, by a lane's LOCATION and SCALE. Without a ``rule``, it must not be missing."""
+    moved = offset + factor * value
+    if rule is None:
+        return moved
+    moved = clip(moved, rule)
     return moved if is_present(value) else np.nan
 
 
 @step
 def _write_members(
-    reader: Reader, output: Members, rule: Rule, position: np.ndarray, lanes: int, work: np.ndarray
+    reader: Reader,
+    output: Members,
+    rule: Rule | None,
+    position: np.ndarray,
+    lanes: int,
+    work: np.ndarray,
 ) -> None:
     (raw, layout), (members, output_layout) = reader.values.tile, output.tile
     start, output_start = tile_start(layout, position), tile_start(output_layout, position)
@@ -104,7 +112,7 @@ def _write_members(
             offset, factor = work[LOCATION + lane], work[SCALE + lane]
             for i in range(reader.ensemble_size):
                 value = raw[at(source + i * reader.values.stride)]
-                members[at(target + i * output.stride)] = _moved(value, offset, factor, rule)
+                members[at(target + i * output.stride)] = stretched(value, offset, factor, rule)
         return
     run = min(layout.run, output_layout.run)
     for lane in range(0, lanes, run):
@@ -113,6 +121,6 @@ def _write_members(
         for _ in range(reader.ensemble_size):
             for i in range(min(run, lanes - lane)):
                 value = raw[at(source + i)]
-                members[at(target + i)] = _moved(value, row[LOCATION + i], row[SCALE + i], rule)
+                members[at(target + i)] = stretched(value, row[LOCATION + i], row[SCALE + i], rule)
             source += reader.values.stride
             target += output.stride

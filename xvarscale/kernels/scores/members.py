@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xvarscale.kernels.calibration import LOCATION, SCALE, Rule
+from xvarscale.kernels.calibration import LOCATION, SCALE, Rule, clip
 from xvarscale.kernels.compiled import step
 from xvarscale.kernels.moments import SIZE, is_present
 from xvarscale.kernels.scores.tally import FOLD, OBSERVED, VALUE, WEIGHT, Place, Z, cell_of, share
@@ -106,9 +106,9 @@ def compare_batch(
     for member in range(len(order)):
         start = order[member]
         for i in range(count):
-            moved = stretched(members[at(start + i)], row[LOCATION + i], row[SCALE + i], rule)
+            moved = stretched(members[at(start + i)], row[LOCATION + i], row[SCALE + i], None)
             # Rounded as `rescale` would round it, so that ties with the observation are the same.
-            distance, size = kind(moved) - row[OBSERVED + i], row[SIZE + i]
+            distance, size = kind(clip(moved, rule)) - row[OBSERVED + i], row[SIZE + i]
             term = distance * ((size - 1 if distance > 0 else 0.0) - member)
             row[VALUE + i] += term if member < size else 0.0
             row[_BELOW + i] += 1.0 if (member < size) & (distance < 0) else 0.0
