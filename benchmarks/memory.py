@@ -194,7 +194,7 @@ def row(name, wanted):
     for verb, ours, peers in list_verbs(ds):
         if verb not in wanted:
             continue
-        repeats = 20 if megabytes < 100 else 3 if peers and megabytes < 1000 else 1
+        repeats = 20 if megabytes < 100 else 4 if peers and megabytes < 1000 else 2
         times = best_times(ours | peers, repeats)
         entries[verb] = _milliseconds(times["accessor"])
         if peers:
