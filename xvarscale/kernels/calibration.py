@@ -27,10 +27,6 @@ from xvarscale.kernels.tiles import (
 TABLE_ROWS = ("theta", "trained_size", "intercept", "slope", "floor")
 TABLE_DEFAULTS = (1.0, np.nan, 0.0, 1.0, 0.0)  # no correction
 
-# Tiles of the same cells in a row, which share one load of their parameters. With many more, new
-# pages of a large output leave the cache between being cleared and being filled.
-REPEATS = 8
-
 _THETA, _TRAINED_SIZE, _INTERCEPT, _SLOPE, _FLOOR = rows(FIRST_FREE_ROW, 5)
 _SQUARED_FACTOR, _CONVERTED_SIZE, _HELD = rows(_FLOOR + ROW, 3)
 LOCATION, SCALE, END_OF_CALIBRATION = rows(_HELD + 8, 3)  # the three numbers need no whole row
@@ -55,16 +51,16 @@ class Calibration(NamedTuple):
 
 
 def prepare(
-    source: Source, table: np.ndarray, group: np.ndarray | None, rule: Rule
+    source: Source, table: np.ndarray, group: np.ndarray | None, rule: Rule, *, by_cell: bool = True
 ) -> tuple[Tiling, Calibration]:
-    """Tile the cases in memory order, but with `REPEATS` tiles of the same cells in a row.
+    """Tile the cases: by cell, so that parameters are loaded once, or else in memory order.
 
     ``table`` has an axis of `TABLE_ROWS`, one of groups, then one per case axis, which broadcast.
     ``group`` holds each case's position along the second.
     """
     table = np.ascontiguousarray(table, np.float64)
     table = table if table.flags.carray else table.copy()  # read-only would compile again
-    tiling = source.tiling(tuple(length > 1 for length in table.shape[2:]), repeats=REPEATS)
+    tiling = source.tiling(tuple(by_cell and length > 1 for length in table.shape[2:]))
     flat = table.reshape(*table.shape[:2], -1)
     return tiling, Calibration(flat, tiling.layout(table[0, 0]), tiling.optional(group), rule)
 

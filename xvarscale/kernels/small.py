@@ -59,7 +59,7 @@ def _lay_out(members: np.ndarray, epsilon: float) -> tuple[Grid, Reader, Layout,
     block = min(samples, TILE // features)
     tiles, lanes = -(-samples // block), block * features
     last_lanes = samples * features - (tiles - 1) * lanes
-    grid = Grid(np.full(1, tiles), ZERO, lanes, last_lanes, 1, 1, 1)
+    grid = Grid(np.full(1, tiles), ZERO, lanes, last_lanes)
     cases = Layout(ZERO, np.full(1, lanes), np.arange(lanes), lanes, 1)
     still, offsets = np.zeros(1, np.int64), np.zeros(lanes, np.int64)
     absent = Operand(np.empty(0), Layout(ZERO, still, offsets, lanes, ZERO))

@@ -65,15 +65,13 @@ class Source:
             self.shape, self.ensemble_size = self.shape[:-1], self.shape[-1]
         self.threads = max(1, min(self.threads, self.values.size // VALUES_PER_PIECE))
 
-    def tiling(
-        self, kept: tuple[bool, ...], lanes: int = SHORT_TILE, repeats: int | None = None
-    ) -> Tiling:
+    def tiling(self, kept: tuple[bool, ...], lanes: int = SHORT_TILE) -> Tiling:
         """Tiles for these cases; ``kept`` marks the axes along which the cell changes."""
         cases = self.shape, self.values.strides[: len(self.shape)], kept
-        tiling = tiling_for(*cases, lanes, repeats)
+        tiling = tiling_for(*cases, lanes)
         if self.spread is None and needs_staging(self.values, tiling):
             fitting = STAGED_BYTES // (self.ensemble_size * self.values.itemsize)
-            tiling = tiling_for(*cases, min(lanes, max(fitting, 1)), repeats)
+            tiling = tiling_for(*cases, min(lanes, max(fitting, 1)))
         return tiling
 
     def reader(self, tiling: Tiling) -> Reader:

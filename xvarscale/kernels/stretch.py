@@ -33,7 +33,8 @@ def stretch(
     source: Source, table: np.ndarray, group: np.ndarray | None, rule: Rule, dtype: np.dtype
 ) -> np.ndarray:
     """The members, moved to the calibrated mean and stretched about it."""
-    tiling, calibration = prepare(source, table, group, rule)
+    # In memory order, each new page of a large output is filled while it is still in the cache.
+    tiling, calibration = prepare(source, table, group, rule, by_cell=False)
     members = np.empty_like(source.values, dtype, subok=False)
 
     def stretch_tiles(grid: Grid, first: int, stop: int, reader: Reader, *scratch: Any) -> None:

@@ -54,26 +54,13 @@ class Grid(NamedTuple):
     cut_axis: int
     lanes: int
     last_lanes: int
-    # For `_interleaved`: the last sample axis of ``shape``, and all tiles of the axes after it.
-    samples: int = 1
-    cell_tiles: int = 1
-    repeats: int = 1
 
 
 class Tiling:
-    """Tiles of up to ``most`` lanes for cases of one shape.
-
-    All tiles of the same cells are adjacent. With ``repeats`` only so many are, and otherwise
-    the tiles follow the memory.
-    """
+    """Tiles for cases of one shape, ordered so that all tiles of the same cells are adjacent."""
 
     def __init__(
-        self,
-        shape: tuple[int, ...],
-        strides: tuple[int, ...],
-        kept: tuple[bool, ...],
-        most: int,
-        repeats: int | None,
+        self, shape: tuple[int, ...], strides: tuple[int, ...], kept: tuple[bool, ...], most: int
     ):
         self.shape = shape
         self.memory_order = sorted(range(len(shape)), key=lambda a: -(abs(strides[a]) or math.inf))
@@ -87,18 +74,12 @@ class Tiling:
         blocks = math.ceil(shape[cut] / (most // lanes))
         self._block = block = math.ceil(shape[cut] / blocks)
         self._lane_axes = {cut: block} | {axis: shape[axis] for axis in whole}
-        self._outer = outer if repeats else sorted(outer, key=lambda axis: not kept[axis])
+        self._outer = sorted(outer, key=lambda axis: not kept[axis])
         counts = [blocks if axis == cut else shape[axis] for axis in self._outer]
         last_block = shape[cut] - (blocks - 1) * block
         self.grid = Grid(
             np.array(counts), self._outer.index(cut), lanes * block, lanes * last_block
         )
-        sampled = [i for i, axis in enumerate(self._outer) if not kept[axis] and counts[i] > 1]
-        if repeats and sampled:
-            samples, *cells = counts[sampled[-1] :]
-            self.grid = self.grid._replace(
-                samples=samples, cell_tiles=math.prod(cells), repeats=repeats
-            )
         self.tiles = math.prod(counts)
         self.cell_tiles = math.prod(n for a, n in zip(self._outer, counts, strict=True) if kept[a])
         self._layouts: dict[tuple[Any, ...], Layout] = {}
@@ -200,21 +181,11 @@ def readable(array: np.ndarray) -> np.ndarray:
 @step
 def enter_tile(grid: Grid, tile: int, position: np.ndarray) -> int:
     """Set ``position`` to a tile's place in the grid, and return its number of lanes."""
-    tile = _interleaved(grid, tile)
     for axis in range(len(position) - 1, -1, -1):
         position[axis] = tile % grid.shape[axis]
         tile //= grid.shape[axis]
     is_last = position[grid.cut_axis] == grid.shape[grid.cut_axis] - 1
     return grid.last_lanes if is_last else grid.lanes
-
-
-@step(forceinline=True)
-def _interleaved(grid: Grid, turn: int) -> int:
-    """The tile to take at a turn. In each batch of ``repeats`` samples, the cells run slowest."""
-    first_sample = turn // grid.cell_tiles % grid.samples // grid.repeats * grid.repeats
-    within_batch = turn % (grid.samples * grid.cell_tiles) - first_sample * grid.cell_tiles
-    cell_tile, sample = divmod(within_batch, min(grid.repeats, grid.samples - first_sample))
-    return turn - within_batch + sample * grid.cell_tiles + cell_tile
 
 
 @step
