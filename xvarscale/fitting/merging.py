@@ -162,15 +162,15 @@ def _positions(name: str, first: Fitted, other: Fitted) -> tuple[np.ndarray, ...
 
 
 def _add(settings: Settings, shape: tuple[int, ...], parts: list[Any], *fits: Arrays) -> Arrays:
-    terms: dict[str, list[np.ndarray]] = {name: [] for name in SUMS}
+    sums: dict[str, np.ndarray] = {}
     excess = dict.fromkeys(EXCESS if settings.bounds_inferred else (), np.zeros(()))
     for (where, own_shape, (scale, _), decay), arrays in zip(parts, fits, strict=True):
         place = _placing(where, own_shape, shape)
-        for name, term in terms.items():
+        for name in SUMS:
             factor = decay * scale ** _UNIT_POWERS.get(name, 0) if name in WEIGHTED_SUMS else 1
-            term.append(place(arrays[name] if factor == 1 else factor * arrays[name]))
+            term = place(arrays[name] if factor == 1 else factor * arrays[name])
+            sums[name] = sums[name] + term if name in sums else term
         excess = {name: total + scale * arrays[name] for name, total in excess.items()}
-    sums = {name: reduce(np.add, term) for name, term in terms.items()}
     return from_sums(settings.method, sums) | excess
 
 

@@ -18,12 +18,13 @@ from xvarscale.inputs.labels import locate
 from xvarscale.inputs.units import conversion
 from xvarscale.kernels.calibration import Rule
 from xvarscale.kernels.source import Source
+from xvarscale.kernels.threads import Result
 from xvarscale.methods import FORMULAS, nll
 from xvarscale.model import Fitted, Model
 from xvarscale.model.model import fits_of
 from xvarscale.model.selecting import variables_in
 from xvarscale.products.tables import TablePlan, build_table
-from xvarscale.reduce.blocks import Operands, Result, side_by_side
+from xvarscale.reduce.blocks import Operands, side_by_side
 from xvarscale.reduce.cases import map_cases
 from xvarscale.reduce.deferred import after, is_lazy, later, pick
 

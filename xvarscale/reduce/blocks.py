@@ -6,18 +6,16 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from xvarscale.forecast import EnsembleMoments, Forecast
 from xvarscale.kernels.source import VALUES_PER_PIECE, Source
-from xvarscale.kernels.threads import cores, run_in_threads
+from xvarscale.kernels.threads import Item, Result, cores, run_in_threads
 from xvarscale.reduce.deferred import is_lazy
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 Operands = Mapping[str, xr.Variable | None]
 
 JOINED_CHUNK_BYTES = 64 * 2**20  # chunks are cut to this size when their members are joined
