@@ -112,7 +112,8 @@ for path in sys.argv[2:]:
         try:
             (big.attach_to if "forecast" in path else big.save)(path)
         except OSError:
-            os._exit(28)
+            # zarr may still be writing another file in a thread, which a normal exit waits for.
+            (sys.exit if path.endswith(".zarr") else os._exit)(28)
         os._exit(0)
     print(os.waitstatus_to_exitcode(os.wait()[1]), flush=True)
 """
