@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import dask
 import pytest
 import xarray as xr
 from hypothesis import HealthCheck, settings
@@ -40,3 +41,11 @@ def client():
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+@pytest.fixture
+def spill_folder(monkeypatch, tmp_path):
+    """Where moments wait on disk, however few they are."""
+    monkeypatch.setattr("xvarscale.reduce.spilling.SPILL_ABOVE", 0)
+    with dask.config.set({"temporary-directory": str(tmp_path)}):
+        yield tmp_path

@@ -42,6 +42,7 @@ class Forecast:
 class EnsembleMoments(Forecast):
     """A forecast reduced to its mean and variance, which remembers its members. Unlabelled."""
 
+    spread: xr.DataArray
     size: xr.Variable  # members per case
     members: int | None
 

@@ -15,7 +15,7 @@ from dask.sizeof import sizeof
 from tests.emos.simulate import Archive, assert_same, fit, simulate
 from tests.helpers import nothing_computes
 from xvarscale.methods.emos import layout, lazy, stages
-from xvarscale.methods.emos.pieces import Spilled
+from xvarscale.reduce.spilling import Spilled
 
 DIMS = ("y", "time", "x")
 WEIGHT = xr.Variable("time", np.linspace(1, 2, 24))
@@ -27,13 +27,6 @@ def archive():
     fields = simulate("stations", 24, 42)
     fields.observed[:, :9] = np.nan
     return Archive(*(field.reshape(24, 6, 7).swapaxes(0, 1) for field in fields))
-
-
-@pytest.fixture
-def spill_folder(monkeypatch, tmp_path):
-    monkeypatch.setattr(lazy, "SPILL_ABOVE", 0)
-    with dask.config.set({"temporary-directory": str(tmp_path)}):
-        yield tmp_path
 
 
 @pytest.fixture(autouse=True)

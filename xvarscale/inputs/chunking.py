@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 import xarray as xr
+
+from xvarscale.inputs.coordinates import chunk_count
 
 # Blocks this small are recycled by the allocator; larger ones fault in fresh pages on every read.
 TARGET_BYTES = 30 * 2**20
@@ -40,6 +42,35 @@ def streamed(array: xr.DataArray, realization: str | None) -> xr.DataArray:
             block_shape(variable.sizes, variable.dtype.itemsize, stored, realization)
         )
     return array.copy(deep=False, data=variable.data)
+
+
+def read_in_chunks(array: xr.DataArray, chunks: Mapping[Hashable, tuple[int, ...]]) -> xr.DataArray:
+    """An array that is still unread, to be read in a forecast's ``chunks`` if that is cheap.
+
+    Each task then reads its own part, which neither waits in memory nor travels between workers.
+    """
+    variable = array.variable
+    if not chunks or variable._in_memory:
+        return array
+    wanted, data = [chunks[dim] for dim in array.dims], None
+    if chunk_count(variable):
+        # Only an array straight from `open_archive` has its mosaic under this key.
+        source = variable.data.dask.layers.get(key := f"original-{variable.data.name}", {}).get(key)
+        data = source.rechunked(wanted) if hasattr(source, "rechunked") else None
+    elif variable.nbytes > TARGET_BYTES:
+        stored = variable.encoding.get("preferred_chunks", {})
+        if is_worth_reading(wanted, [stored.get(dim, 1) for dim in array.dims]):
+            data = variable.chunk(dict(zip(array.dims, wanted, strict=True))).data
+    return array if data is None else array.copy(deep=False, data=data)
+
+
+def is_worth_reading(chunks: Sequence[tuple[int, ...]], stored: Sequence[int]) -> bool:
+    """Whether chunks are large enough to read one by one, and no shorter than the stored ones."""
+    longest = [max(lengths) for lengths in chunks]
+    return math.prod(longest) >= RUN_VALUES and all(
+        length >= unit or len(lengths) == 1
+        for length, unit, lengths in zip(longest, stored, chunks, strict=True)
+    )
 
 
 def block_shape(

@@ -8,6 +8,7 @@ from collections.abc import Collection, Hashable
 import numpy as np
 import xarray as xr
 
+from xvarscale.inputs.chunking import read_in_chunks
 from xvarscale.inputs.coordinates import Labels, identical, show, show_coord
 from xvarscale.inputs.decoding import readable
 from xvarscale.inputs.gather import Positions, arranged, gather, narrowed
@@ -50,6 +51,7 @@ def observe(
     overruled = given is not None and not (isinstance(given, str) and given == forecast.roles.valid)
     by_valid_time = overruled and forecast.roles.lead not in forecast.sizes
     if not by_valid_time and _have_same_labels(forecast, labels):
+        observed = read_in_chunks(observed, chunks)
         return arranged(readable(observed, None, owner).variable, forecast.sizes, chunks), None
 
     matcher = Matcher(labels, forecast, _REMEDY, expect_labels=True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -148,31 +147,6 @@ def _join_members(
         limit = max(1, int(max(chunks[dim]) / excess))
         chunks[dim] = tuple(min(limit, n - i) for n in chunks[dim] for i in range(0, n, limit))
     return chunks
-
-
-def add_up(add: Callable[[list[Any]], Any], blocks: Any, axes: tuple[int, ...], fan_in: int) -> Any:
-    """Reduce a Dask array of objects along ``axes``, in a tree of about ``fan_in`` a task."""
-    import dask.array as da
-
-    split_axes = max(1, sum(blocks.numblocks[axis] > 1 for axis in axes))
-    step = partial(_add_step, add)
-    return da.reduction(
-        blocks,
-        step,
-        step,
-        axis=axes,
-        split_every=dict.fromkeys(axes, max(2, int(fan_in ** (1 / split_axes)))),
-        concatenate=False,
-        dtype=object,
-        meta=np.empty((0,) * (blocks.ndim - len(axes)), object),
-        name="add-sums",
-    )
-
-
-def _add_step(
-    add: Any, nested: Any, axis: Any, keepdims: bool, computing_meta: bool = False
-) -> Any:
-    return nested if computing_meta else add(flatten(nested))
 
 
 def flatten(nested: Any) -> list[Any]:

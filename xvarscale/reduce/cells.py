@@ -1,4 +1,4 @@
-"""Sums per feature cell: a task per chunk, then a tree reduction."""
+"""Sums per feature cell: a task per chunk, then their total."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ import numpy as np
 
 from xvarscale.forecast import Forecast
 from xvarscale.kernels.sums import Partial, combine
-from xvarscale.reduce.blocks import Blocks, Operands, add_up, flatten
+from xvarscale.reduce.blocks import Blocks, Operands, flatten
 from xvarscale.reduce.deferred import OBJECT
+from xvarscale.reduce.totals import add_up
 
 MANY_CELLS = 100_000  # per chunk; from here on, fewer partial sums are held at a time
 

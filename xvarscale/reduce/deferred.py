@@ -74,7 +74,12 @@ def after(arrays: Any, deferred: Any) -> Any:
     """
     from dask.graph_manipulation import bind
 
-    return bind(arrays, later(partial(operator.is_, None), deferred))
+    return bind(arrays, signal(deferred))
+
+
+def signal(deferred: Any) -> Any:
+    """A deferred value that is known once another is, and costs nothing to send to workers."""
+    return later(partial(operator.is_, None), deferred)
 
 
 def warn(message: str) -> None:

@@ -29,6 +29,7 @@ from xvarscale.model.settings import Settings, bounds_array
 from xvarscale.products.tables import TablePlan, build_table
 from xvarscale.reduce.cells import sum_by_cell
 from xvarscale.reduce.deferred import later, pick
+from xvarscale.reduce.spilling import is_worth_spilling, set_aside
 from xvarscale.verification.folds import Folds
 from xvarscale.verification.jackknife import margin
 from xvarscale.verification.scoring import Entrant, Lineup
@@ -99,10 +100,23 @@ def refit(
         dims = ("varscale_parameter", "varscale_group", *pair.feature)
         gaussians[name] = Entrant(xr.Variable(dims, table), _lost_degrees(name, settings))
     bounds = xr.Variable("varscale_bound", _bounds(training))
-    lineup = Lineup(moments, pair.observed, training.weight, pair.feature, bounds, gaussians)
+    moments, observed = _waiting(moments, pair.observed, until=fitted)
+    lineup = Lineup(moments, observed, training.weight, pair.feature, bounds, gaussians)
     dims, shape = ("forecast", *settings.dims), (2 + len(methods), *plan.model_shape)
     thetas = {name: xr.Variable(dims, pick(fitted, name, shape)) for name in THETAS}
     return replace(lineup, group=slot, fold=folds.codes), thetas
+
+
+def _waiting(
+    moments: EnsembleMoments, observed: xr.Variable, until: Any
+) -> tuple[EnsembleMoments, xr.Variable]:
+    """The cases, which are scored only after every fold is fitted. Many wait on disk."""
+    fields = [moments.values.variable, moments.spread.variable, moments.size, observed]
+    if not is_worth_spilling(fields):
+        return moments, observed
+    mean, variance, size, observed = (set_aside(field, until) for field in fields)
+    moments = replace(moments, values=xr.DataArray(mean), spread=xr.DataArray(variance), size=size)
+    return moments, observed
 
 
 def _combinations(*codes: xr.Variable) -> tuple[np.ndarray, xr.Variable]:

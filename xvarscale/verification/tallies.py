@@ -17,8 +17,9 @@ import xarray as xr
 
 from xvarscale.forecast import Forecast
 from xvarscale.kernels.sums import Partial, combine
-from xvarscale.reduce.blocks import Blocks, Operands, add_up, flatten
+from xvarscale.reduce.blocks import Blocks, Operands, flatten
 from xvarscale.reduce.deferred import OBJECT, is_lazy
+from xvarscale.reduce.totals import add_up
 
 FAN_IN = 4  # few, as each of the sums that wait for one another can be as large as a chunk
 SAMPLES_PER_BLOCK = 16

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,19 @@ def surrounding_box(
             within.append(0)
         box.append(slice(first, last + 1))
     return tuple(box), (*within, ...)
+
+
+def crossed_chunks(box: Box, chunk: Sequence[int]) -> Iterator[tuple[Any, ...]]:
+    """For each stored chunk that ``box`` meets: its position, and their overlap in each of them."""
+    for crossing in itertools.product(*map(_crossed_along, box, chunk)):
+        yield tuple(zip(*crossing, strict=True))
+
+
+def _crossed_along(span: slice, length: int) -> Iterator[tuple[int, slice, slice]]:
+    for corner in range(span.start - span.start % length, span.stop, length):
+        first, stop = max(span.start, corner), min(span.stop, corner + length)
+        in_chunk = slice(first - corner, stop - corner)
+        yield corner // length, in_chunk, slice(first - span.start, stop - span.start)
 
 
 def as_slice(indices: np.ndarray) -> Any:

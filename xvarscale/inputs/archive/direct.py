@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from isal import isal_zlib  # twice as fast as zlib
 
-from xvarscale.inputs.archive.boxes import Box
+from xvarscale.inputs.archive.boxes import Box, crossed_chunks
 
 # A part of the output, and the stored values for it. They are one array if read in place.
 Pieces = Iterator[tuple[np.ndarray, np.ndarray]]
@@ -83,8 +83,7 @@ class Chunked:
     extents: np.ndarray  # over the grid of chunks: the first byte of each, and its length
 
     def pieces(self, file: BufferedReader, box: Box, out: np.ndarray) -> Pieces:
-        for crossing in itertools.product(*map(_crossed_chunks, box, self.chunk)):
-            position, in_chunk, in_box = zip(*crossing, strict=True)
+        for position, in_chunk, in_box in crossed_chunks(box, self.chunk):
             first, size = self.extents[position].tolist()
             if self.filters:
                 stored = np.empty(size, np.uint8)
@@ -166,13 +165,3 @@ def _read_into(buffer: np.ndarray, file: BufferedReader, offset: int) -> None:
     file.seek(offset)
     if file.readinto(buffer.data) < buffer.nbytes:
         raise OSError("it is cut short")
-
-
-def _crossed_chunks(span: slice, length: int) -> list[tuple[int, slice, slice]]:
-    """Along one axis: each chunk that ``span`` meets, and their overlap as seen from both."""
-    crossed = []
-    for corner in range(span.start - span.start % length, span.stop, length):
-        first, stop = max(span.start, corner), min(span.stop, corner + length)
-        in_chunk = slice(first - corner, stop - corner)
-        crossed.append((corner // length, in_chunk, slice(first - span.start, stop - span.start)))
-    return crossed

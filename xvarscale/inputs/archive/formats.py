@@ -78,7 +78,6 @@ def _open_zarr(path: Path, decode_times: bool) -> xr.Dataset:
     if not any((path / marker).exists() for marker in ZARR_MARKERS):
         raise ValueError(f"it is a folder but no zarr store; name its files, as '{path}/*.nc'")
     _require("zarr", "zarr", path)
-    # Consolidated metadata is optional, can be stale, and saves little on a local disk.
-    return xr.open_dataset(
-        path, engine="zarr", consolidated=False, decode_times=decode_times, cache=False
-    )
+    from xvarscale.inputs.archive.zarr import open_zarr
+
+    return open_zarr(path, decode_times)

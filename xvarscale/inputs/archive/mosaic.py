@@ -13,9 +13,9 @@ import xarray as xr
 from xarray.core.indexing import LazilyIndexedArray
 
 from xvarscale.inputs.archive.boxes import as_slice, outer_index, surrounding_box
-from xvarscale.inputs.archive.netcdf import NetcdfArray, unread_netcdf
 from xvarscale.inputs.archive.parts import same_values
-from xvarscale.inputs.chunking import block_shape
+from xvarscale.inputs.archive.stored import StoredArray, unread
+from xvarscale.inputs.chunking import block_shape, is_worth_reading
 from xvarscale.inputs.decoding import valid_limits
 
 # The least worth reading from one file when a block draws on many.
@@ -45,8 +45,7 @@ class Tile:
         self.path, self.positions = path, positions
         self.dims, self.shape, self.dtype = variable.dims, variable.shape, variable.dtype
         self.stored_chunks = variable.encoding.get("preferred_chunks", {})
-        unread = unread_netcdf(variable)
-        self.source = variable if unread is None else unread
+        self.source = variable if (stored := unread(variable)) is None else stored
 
     def write(self, box: Mapping[Hashable, slice], block: np.ndarray) -> np.ndarray:
         """Fill in this tile's part of a block. Returns the block, or values that replace it."""
@@ -62,7 +61,7 @@ class Tile:
         is_view = all(isinstance(index, slice) for index in (*key, *place))
 
         source = self.source
-        if isinstance(source, NetcdfArray):
+        if isinstance(source, StoredArray):
             if is_view and self.dtype == block.dtype and self.limits is None:
                 own = (slice(None) if dim in self.dims else 0 for dim in box)
                 order = [dim for dim in box if dim in self.dims]
@@ -147,8 +146,6 @@ class Mosaic:
         self, realization: Hashable, sample: Hashable, chunks: Mapping[Hashable, int]
     ) -> xr.Variable:
         """Wrap it in Dask, with blocks that follow the files and their stored chunks."""
-        import dask.array
-
         sizes = dict(zip(self.dims, self.shape, strict=True))
         unit = self._smallest_read(sample)
         block = block_shape(sizes, self.dtype.itemsize, unit, realization, sample)
@@ -156,11 +153,21 @@ class Mosaic:
             chunks[dim] if dim in chunks else self._lengths(dim, unit.get(dim, 1), block[dim])
             for dim in self.dims
         ]
+        return xr.Variable(self.dims, self._in_chunks(lengths))
+
+    def rechunked(self, chunks: Sequence[tuple[int, ...]]) -> Any:
+        """A Dask array that reads these chunks from the files, or None if that is wasteful."""
+        unit = self._smallest_read(None)
+        is_cheap = is_worth_reading(chunks, [unit.get(dim, 1) for dim in self.dims])
+        return self._in_chunks(chunks) if is_cheap else None
+
+    def _in_chunks(self, chunks: Sequence[Any]) -> Any:
+        import dask.array
+
         # Hashing thousands of tiles would cost more than building the graph.
         name = f"open_archive-{uuid.uuid4().hex}"
         meta = np.empty((0,) * self.ndim, self.dtype)
-        data = dask.array.from_array(self, tuple(lengths), name=name, fancy=False, meta=meta)
-        return xr.Variable(self.dims, data)
+        return dask.array.from_array(self, tuple(chunks), name=name, fancy=False, meta=meta)
 
     def _smallest_read(self, sample: Hashable) -> Mapping[Hashable, int]:
         tile = max(self.tiles, key=lambda tile: math.prod(tile.shape))

@@ -6,22 +6,21 @@ import math
 import mmap
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from isal.igzip_lib import IsalError
-from xarray.backends import BackendArray, NetCDF4DataStore, StoreBackendEntrypoint
+from xarray.backends import NetCDF4DataStore, StoreBackendEntrypoint
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 from xarray.core import indexing
 
-from xvarscale.inputs.archive.boxes import Box, surrounding_box
+from xvarscale.inputs.archive.boxes import Box
 from xvarscale.inputs.archive.direct import HDF5_SIGNATURE, Chunked, Strided, locate
 from xvarscale.inputs.archive.parts import field_names
+from xvarscale.inputs.archive.stored import Packing, StoredArray
 
 # A smaller variable is read by the netCDF library in less time than it takes to locate it.
 SMALLEST_DIRECT_BYTES = 2**20
@@ -69,87 +68,16 @@ def _opened(path: Path, mapped: bool = True) -> Iterator[Any]:
         yield stack.enter_context(netCDF4.Dataset(path, memory=memory))
 
 
-@dataclass(frozen=True)
-class Packing:
-    """How stored numbers become values: xarray's arithmetic, without its copies."""
-
-    dtype: np.dtype
-    scale: Any
-    offset: Any
-    missing: tuple[np.generic, ...]
-
-    @classmethod
-    def of(cls, variable: xr.Variable) -> Packing | None:
-        """Read it off a variable that xarray opened; None if there is more to its decoding."""
-        from netCDF4 import default_fillvals
-
-        encoding = variable.encoding
-        stored = np.dtype(encoding["dtype"])
-        scale, offset = encoding.get("scale_factor"), encoding.get("add_offset")
-        if stored.kind not in "fiu" or variable.dtype.kind not in "fiu" or "_Unsigned" in encoding:
-            return None
-        is_packed = scale is not None or offset is not None
-        if variable.dtype.kind != "f":
-            return None if is_packed else cls(variable.dtype, None, None, ())
-
-        # netCDF fills what was never written with a default, which for bytes is not reserved.
-        # Unpacking would disguise it; in plain floats the kernels know it, which saves a pass.
-        is_plain = stored.kind == "f" and not is_packed
-        default = np.nan if is_plain or stored.itemsize == 1 else default_fillvals[stored.str[1:]]
-        markers = [
-            encoding.get("_FillValue", default),
-            *pd.to_numeric(np.ravel(encoding.get("missing_value", [])), errors="coerce"),
-        ]
-        missing = {stored.type(marker) for marker in markers if _can_hold(stored, marker)}
-        return cls(variable.dtype, scale, offset, tuple(missing))
-
-    def unpack(self, stored: np.ndarray, out: np.ndarray) -> None:
-        """Write the values of ``stored`` to ``out``, which may be the same array."""
-        is_packed = self.scale is not None or self.offset is not None
-        markers = self.missing[1:] if is_packed else self.missing  # scaling sees to the first
-        masks = [mask for marker in markers if (mask := stored == marker).any()]
-        if is_packed:
-            self._scale(stored, out)
-        elif stored is not out:
-            np.copyto(out, stored, casting="same_kind")
-        for mask in masks:
-            np.copyto(out, np.nan, where=mask)
-
-    def _scale(self, stored: np.ndarray, out: np.ndarray) -> None:
-        from xvarscale.kernels.packing import scale_and_shift  # other files need no numba to read
-
-        scale = self.dtype.type(1) if self.scale is None else np.ravel(self.scale)[0]
-        offset = self.dtype.type(0) if self.offset is None else np.ravel(self.offset)[0]
-        native = np.require(stored, stored.dtype.newbyteorder("="), ["C", "A", "W"])
-        values = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
-        missing = self.missing[0] if self.missing else np.nan
-        scale_and_shift(native.reshape(-1), scale, offset, missing, values.reshape(-1))
-        if values is not out:
-            out[...] = values
-
-
-class NetcdfArray(BackendArray):
+class NetcdfArray(StoredArray):
     """One variable of one file. It pickles as its address, and opens the file for each read."""
 
     def __init__(
         self, path: str, stamp: Stamp, name: str, shape: tuple[int, ...], packing: Packing
     ) -> None:
-        self.path, self.stamp, self.name, self.packing = path, stamp, name, packing
-        self.shape, self.dtype = shape, packing.dtype
-
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
-        support = indexing.IndexingSupport.BASIC
-        return indexing.explicit_indexing_adapter(key, self.shape, support, self._select)
-
-    def _select(self, key: tuple[int | slice, ...]) -> np.ndarray:
-        box, within = surrounding_box(key, self.shape)
-        out = np.empty([span.stop - span.start for span in box], self.dtype)
-        if out.size:
-            self.read(box, out)
-        return out[within]
+        super().__init__(shape, packing)
+        self.path, self.stamp, self.name = path, stamp, name
 
     def read(self, box: Box, out: np.ndarray) -> None:
-        """Write the values in ``box`` to ``out``."""
         path = Path(self.path)
         if _stamp(path) != self.stamp:
             raise ValueError(f"{path} has changed since it was opened; open it again")
@@ -168,15 +96,6 @@ class NetcdfArray(BackendArray):
             raise ValueError(f"cannot read {self.name!r} from {path}: {error}") from error
 
 
-def unread_netcdf(variable: xr.Variable) -> NetcdfArray | None:
-    """What a variable reads from, if it is all of one of these and nothing was done to it."""
-    data = variable._data
-    if isinstance(data, indexing.LazilyIndexedArray) and isinstance(data.array, NetcdfArray):
-        is_whole = all(isinstance(at, slice) and at.step in (None, 1) for at in data.key.tuple)
-        return data.array if is_whole and data.shape == data.array.shape else None
-    return None
-
-
 @lru_cache(maxsize=2048)
 def _layout(path: str, stamp: Stamp, name: str, shape: tuple[int, ...]) -> Strided | Chunked | None:
     """Locate a variable once per process and version of the file."""
@@ -186,14 +105,6 @@ def _layout(path: str, stamp: Stamp, name: str, shape: tuple[int, ...]) -> Strid
 def _stamp(path: Path) -> Stamp:
     status = path.stat()
     return status.st_size, status.st_mtime_ns
-
-
-def _can_hold(dtype: np.dtype, marker: Any) -> bool:
-    if not isinstance(marker, int | float | np.number) or np.isnan(marker):
-        return False
-    if dtype.kind == "f":
-        return bool(np.isinf(marker)) or abs(float(marker)) <= float(np.finfo(dtype).max)
-    return bool(np.iinfo(dtype).min <= marker <= np.iinfo(dtype).max and marker == int(marker))
 
 
 def _refuse_truncated(file: Any, size: int) -> None:

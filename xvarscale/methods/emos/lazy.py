@@ -20,8 +20,8 @@ from xvarscale.methods.emos.layout import Timetable
 from xvarscale.methods.emos.limits import Bounds
 from xvarscale.methods.emos.pieces import Piece, Strip
 from xvarscale.methods.emos.stages import PARAMETERS, Pools, calibrate_cells, learn_pools
+from xvarscale.reduce.spilling import is_worth_spilling
 
-SPILL_ABOVE = 2**26  # bytes of moments in all
 BUNDLE_BYTES = 2**26  # of neighbouring pieces that are cut into strips together
 SLAB_BYTES = 2**27  # of strips that one task fits
 READ_CASES = 2**21  # gathered at a time, as each gathering opens every piece
@@ -37,7 +37,7 @@ def fit_lazily(
     chunks = fields[0].chunks
     axes = tuple(f"axis{axis}" for axis in range(len(chunks)))
     cell_axes, case_axes = axes[: len(layout.feature)], axes[len(layout.feature) :]
-    spill = sum(field.nbytes for field in fields) > SPILL_ABOVE
+    spill = is_worth_spilling(fields)
 
     inputs = [item for field in (ArraySliceDep(chunks), *fields) for item in (field, axes)]
     pieces = _step(partial(Piece, layout=layout, spill=spill), axes, *inputs)

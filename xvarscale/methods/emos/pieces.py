@@ -7,40 +7,14 @@ grow with the archive, each chunk waits in a temporary file, which follows it be
 from __future__ import annotations
 
 import math
-import os
-import tempfile
-import weakref
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import dask
 import numpy as np
 
 from xvarscale.methods.emos.cases import usable
 from xvarscale.methods.emos.layout import Layout
-
-
-class Spilled:
-    """An array in a file that lasts as long as this object, and pickles as its values."""
-
-    def __init__(self, values: np.ndarray) -> None:
-        folder = dask.config.get("temporary-directory", None)
-        handle, name = tempfile.mkstemp(prefix="xvarscale-", dir=folder)
-        self.path, self.shape, self.dtype = Path(name), values.shape, values.dtype
-        weakref.finalize(self, self.path.unlink, missing_ok=True)
-        with os.fdopen(handle, "wb") as file:
-            file.write(np.ascontiguousarray(values).data)
-
-    def __getitem__(self, rows: slice) -> np.ndarray:
-        first, stop, _ = rows.indices(self.shape[0])
-        row = math.prod(self.shape[1:])
-        offset = first * row * self.dtype.itemsize
-        values = np.fromfile(self.path, self.dtype, (stop - first) * row, offset=offset)
-        return values.reshape(stop - first, *self.shape[1:])
-
-    def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
-        return Spilled, (self[:],)
+from xvarscale.reduce.spilling import Spilled
 
 
 class Sample(NamedTuple):
