@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import xarray as xr
 
 Data = TypeVar("Data", xr.Dataset, xr.DataArray)
+Result = TypeVar("Result")
 Either = TypeVar("Either", bound=xr.Dataset | xr.DataArray)  # which also takes their union
 
 UNNAMED = "forecast"  # the name given to a DataArray that has none
@@ -65,6 +67,13 @@ class Pair:
     valid_time: xr.Variable | None = None  # when it verifies
     has_observation: xr.Variable | None = None  # by time label alone; None if all have one
     observed_attrs: dict[Any, Any] = field(default_factory=dict)
+    shared: dict[str, Any] = field(default_factory=dict)  # with the pairs that have its labels
+
+    def once(self, key: str, work_out: Callable[[], Result]) -> Result:
+        """What follows from the labels and a call's options, worked out for the first such pair."""
+        if key not in self.shared:
+            self.shared[key] = work_out()
+        return self.shared[key]
 
 
 def check_raw(forecast: Forecast) -> None:

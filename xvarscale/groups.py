@@ -21,6 +21,7 @@ class Groups:
     dim: str
     labels: np.ndarray
     codes: xr.Variable  # each case's position in `labels`
+    cycle: int | None  # the groups in a year, for a label that runs round it
     reach: int = 0  # a case also trains this many groups on either side, round the cycle
 
     def membership(self) -> xr.Variable:
@@ -82,9 +83,9 @@ def find_groups(forecast: xr.DataArray, groupby: str, window: int | None) -> Gro
     codes = np.maximum(codes, 0).reshape(labels.shape)  # a NaT has no observation in any group
     dim = str(labels.name)
     dim = f"{dim}_group" if dim in forecast.dims else dim
-    if window is None:
-        return Groups(dim, found, xr.Variable(labels.dims, codes))
     cycle = cycle_length(forecast, groupby)
+    if window is None:
+        return Groups(dim, found, xr.Variable(labels.dims, codes), cycle)
     if cycle is None:
         raise ValueError(
             f"A window needs groupby='time.dayofyear' or 'time.month', not {groupby!r}."
@@ -92,7 +93,7 @@ def find_groups(forecast: xr.DataArray, groupby: str, window: int | None) -> Gro
     if not isinstance(window, int | np.integer) or not 1 <= window < cycle:
         raise ValueError(f"window must be a whole number from 1 to {cycle - 1}, not {window!r}.")
     days = xr.Variable(labels.dims, found[codes] - 1)
-    return Groups(dim, np.arange(1, cycle + 1), days, int(window) // 2)
+    return Groups(dim, np.arange(1, cycle + 1), days, cycle, int(window) // 2)
 
 
 def add_neighbours(sums: np.ndarray, reach: int) -> np.ndarray:

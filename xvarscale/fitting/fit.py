@@ -15,7 +15,7 @@ from xvarscale.fitting.bounds import excess, given_bounds, suggested_bounds
 from xvarscale.fitting.periods import start_numbers, training_periods
 from xvarscale.fitting.review import review
 from xvarscale.forecast import Pair
-from xvarscale.groups import Groups, add_neighbours, cycle_length, find_groups
+from xvarscale.groups import Groups, add_neighbours, find_groups
 from xvarscale.inputs import pairing
 from xvarscale.inputs.labels import align_to
 from xvarscale.kernels.source import Source
@@ -83,8 +83,9 @@ def prepare(
         raise ValueError(f"{forecast.name!r} has no usable case: {empty} has length 0.")
     if window is not None and groupby is None:
         raise ValueError("A window needs groups: add groupby='time.dayofyear'.")
-    groups = None if groupby is None else find_groups(values, groupby, window)
-    if groups is not None:
+    groups = None
+    if groupby is not None:
+        groups = pair.once("groups", partial(find_groups, values, groupby, window))
         _check_group_dims(pair, groups, method)
     given = given_bounds(bounds, forecast.name)
     suggested = (
@@ -105,10 +106,10 @@ def prepare(
         groupby=groupby,
         group_dim=None if groups is None else groups.dim,
         window=None if window is None else int(window),
-        cycle=None if groupby is None else cycle_length(values, groupby),
+        cycle=None if groups is None else groups.cycle,
         weighted=weights is not None,
         valid_time=valid_time if isinstance(valid_time, str) else valid_time is not None,
-        periods=training_periods(pair),
+        periods=pair.once("periods", partial(training_periods, pair)),
     )
     return Training(pair, settings, case_weights(pair, weights), groups)
 
@@ -138,7 +139,8 @@ def learn(training: Training) -> Fitted:
     shape = tuple(forecast.values.sizes[dim] for dim in pair.feature)
     operands = {"observed": pair.observed, "weight": training.weight, "group": None}
     if groups is not None:
-        coords, shape = coords.assign({groups.dim: groups.labels}), (len(groups.labels), *shape)
+        coords = pair.once("grouped cells", partial(coords.assign, {groups.dim: groups.labels}))
+        shape = (len(groups.labels), *shape)
         operands["group"] = groups.codes
     check_labels(forecast.name, settings, coords)
     if settings.method == "emos":

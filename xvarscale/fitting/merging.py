@@ -3,32 +3,48 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from xvarscale.fitting.fit import learn, prepare
+from xvarscale.fitting.fit import Training, learn, prepare
 from xvarscale.fitting.periods import join_periods
-from xvarscale.forecast import check_raw
+from xvarscale.forecast import Pair, check_raw
 from xvarscale.inputs import pairing
-from xvarscale.inputs.coordinates import Labels
+from xvarscale.inputs.coordinates import Labels, spread_over
 from xvarscale.inputs.gather import are_in_order
 from xvarscale.inputs.labels import locate
 from xvarscale.inputs.units import conversion
+from xvarscale.kernels.threads import cores, run_in_threads
 from xvarscale.methods import nll
 from xvarscale.methods.sums import SUMS, WEIGHTED_SUMS
 from xvarscale.model import Fitted, Model, Settings
 from xvarscale.model.fitted import EXCESS, Arrays, from_sums
 from xvarscale.model.model import fits_of
 from xvarscale.model.selecting import variables_in
+from xvarscale.reduce.blocks import side_by_side
 from xvarscale.reduce.deferred import later
 
+MANY_CELLS = 100_000  # from here on, adding sums is worth a thread each
 _MUST_AGREE = ("method", "groupby", "window", "cycle", "weighted", "bounds")
 _UNIT_POWERS = {"sum_error": 1, "sum_squared_error": 2, "sum_variance": 2, "sum_size_term": 2}
+
+
+class Part(NamedTuple):
+    """How one fit enters a merged one."""
+
+    where: tuple[np.ndarray, ...]  # its cells among the merged ones
+    shape: tuple[int, ...]
+    scale: float  # from its units to the merged ones
+    decay: float
+
+    def scaled(self, name: str, sums: np.ndarray) -> np.ndarray:
+        factor = self.decay * self.scale ** _UNIT_POWERS.get(name, 0)
+        return factor * sums if factor != 1 and name in WEIGHTED_SUMS else sums
 
 
 def merge(models: Iterable[Model]) -> Model:
@@ -62,24 +78,53 @@ def update(
     if not 0 < decay <= 1:
         raise ValueError(f"decay must be above 0 and at most 1, not {decay!r}.")
     fits = dict(fits_of(model))
-    for name, selection in variables_in(data, model).items():
-        old, settings = fits[name], fits[name].settings
-        _check_has_sums(name, old)
-        options = selection | _remembered_roles(data, name, settings, roles)
-        (pair,) = pairing.pair(data, _target_of(target, name), **options)
-        check_raw(pair.forecast)
-        grouping = settings.groupby, settings.window
-        training = prepare(pair, settings.method, weights, *grouping)
-        bounded = replace(
-            training.settings, bounds=settings.bounds, bounds_inferred=settings.bounds_inferred
-        )
-        new = learn(replace(training, settings=bounded))
-        fits[name] = _merge(name, [old, new], decay)
+    trainings = {
+        name: _like(fits[name].settings, pair, weights)
+        for name, pair in _pair_modelled(data, model, target, roles).items()
+    }
+    forecasts = [training.pair.forecast for training in trainings.values()]
+    learnt = side_by_side(learn, list(trainings.values()), forecasts)
+    for name, new in zip(trainings, learnt, strict=True):
+        fits[name] = _merge(name, [fits[name], new], decay)
     return Model(fits)
 
 
-def _target_of(target: Any, name: str) -> Any:
-    return {name: target[name]} if isinstance(target, dict) and name in target else target
+def _pair_modelled(
+    data: xr.Dataset | xr.DataArray, model: Model, target: Any, given: dict[str, Any]
+) -> dict[str, Pair]:
+    """Pair the model's variables; those with the same roles together, as they share label work."""
+    fits, selections = fits_of(model), variables_in(data, model)
+    alike: dict[Hashable, list[str]] = {}
+    for name, selection in selections.items():
+        settings = fits[name].settings
+        _check_has_sums(name, fits[name])
+        kind: Hashable = name
+        if selection.get("variables") == [name] and name in data:
+            roles = settings.realization, settings.sample, settings.valid_time
+            kind = data[name].dims, *roles, settings.groupby, settings.window
+        alike.setdefault(kind, []).append(name)
+    pairs: dict[str, Pair] = {}
+    for names in alike.values():
+        first = names[0]
+        options = selections[first] | _remembered_roles(data, first, fits[first].settings, given)
+        options |= {"variables": names} if len(names) > 1 else {}
+        pairs |= zip(names, pairing.pair(data, _target_of(target, names), **options), strict=True)
+    return pairs
+
+
+def _like(settings: Settings, pair: Pair, weights: xr.DataArray | None) -> Training:
+    """New cases, to be learnt as a model's were."""
+    check_raw(pair.forecast)
+    training = prepare(pair, settings.method, weights, settings.groupby, settings.window)
+    bounded = replace(
+        training.settings, bounds=settings.bounds, bounds_inferred=settings.bounds_inferred
+    )
+    return replace(training, settings=bounded)
+
+
+def _target_of(target: Any, names: list[str]) -> Any:
+    is_by_name = isinstance(target, dict) and all(name in target for name in names)
+    return {name: target[name] for name in names} if is_by_name else target
 
 
 def _remembered_roles(
@@ -119,8 +164,8 @@ def _merge(name: str, fits: Sequence[Fitted], decay: float = 1.0) -> Fitted:
         if labels is not None:
             groups = labels.get_indexer(fit.coords.indexes[fit.settings.group_dim])
             where = (groups.reshape((-1,) + (1,) * len(fit.settings.feature)), *where)
-        units = conversion(fit.settings.units, settings.units, name)
-        parts.append((where, fit.shape, units, decay if fit is first else 1.0))
+        scale, _ = conversion(fit.settings.units, settings.units, name)
+        parts.append(Part(where, fit.shape, scale, decay if fit is first else 1.0))
     arrays = later(partial(_add, settings, shape, parts), *(fit.arrays for fit in fits))
     return Fitted(settings, coords, shape, arrays)
 
@@ -149,6 +194,8 @@ def _merged_settings(name: str, fits: Sequence[Fitted]) -> Settings:
 
 def _positions(name: str, first: Fitted, other: Fitted) -> tuple[np.ndarray, ...]:
     """Index arrays that put each cell of ``other`` in its place among the cells of ``first``."""
+    if other is first:
+        return tuple(np.indices(tuple(first.feature_sizes.values()), sparse=True))
     cells = Labels.along(other.feature_sizes, other.coords.variables, f"forecast {name!r}")
     found = locate(first.coords, first.feature_sizes, cells, allow_unknown=True)
     dims = other.settings.feature
@@ -158,19 +205,23 @@ def _positions(name: str, first: Fitted, other: Fitted) -> tuple[np.ndarray, ...
             f"The new cells of {name!r}, {dict(cells.sizes)}, are not all among the model's, "
             f"{first.feature_sizes}. Select the model's cells, or fit again on all the data."
         )
-    return tuple(found[dim].set_dims(dims).values for dim in first.settings.feature)
+    positions = (found[dim] for dim in first.settings.feature)
+    return tuple(spread_over(position.values, position.dims, dims) for position in positions)
 
 
-def _add(settings: Settings, shape: tuple[int, ...], parts: list[Any], *fits: Arrays) -> Arrays:
-    sums: dict[str, np.ndarray] = {}
-    excess = dict.fromkeys(EXCESS if settings.bounds_inferred else (), np.zeros(()))
-    for (where, own_shape, (scale, _), decay), arrays in zip(parts, fits, strict=True):
-        place = _placing(where, own_shape, shape)
-        for name in SUMS:
-            factor = decay * scale ** _UNIT_POWERS.get(name, 0) if name in WEIGHTED_SUMS else 1
-            term = place(arrays[name] if factor == 1 else factor * arrays[name])
-            sums[name] = sums[name] + term if name in sums else term
-        excess = {name: total + scale * arrays[name] for name, total in excess.items()}
+def _add(settings: Settings, shape: tuple[int, ...], parts: list[Part], *fits: Arrays) -> Arrays:
+    placings = [_placing(part.where, part.shape, shape) for part in parts]
+
+    def total(name: str) -> np.ndarray:
+        terms = zip(parts, placings, fits, strict=True)
+        return reduce(np.add, (place(part.scaled(name, fit[name])) for part, place, fit in terms))
+
+    threads = cores() if math.prod(shape) >= MANY_CELLS else 1
+    sums = dict(zip(SUMS, run_in_threads(total, SUMS, threads), strict=True))
+    excess = {
+        name: np.asarray(sum(part.scale * fit[name] for part, fit in zip(parts, fits, strict=True)))
+        for name in (EXCESS if settings.bounds_inferred else ())
+    }
     return from_sums(settings.method, sums) | excess
 
 

@@ -143,6 +143,14 @@ class Labels:
         )
 
 
+def label_identity(array: xr.DataArray) -> Hashable:
+    """What is equal for arrays that have the very same labels, while they all exist."""
+    if OWN_SCALARS in array.attrs:
+        return id(array)
+    coords = array.coords.variables
+    return array.dims, array.shape, tuple(coords), tuple(map(id, coords.values()))
+
+
 def chunk_count(variable: xr.Variable) -> int:
     """How many Dask chunks back a variable, if any do. Far quicker than asking for `chunks`."""
     return getattr(variable._data, "npartitions", 0)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from xvarscale.inputs.cases import Cases
 from xvarscale.inputs.chunking import read_in_chunks
 from xvarscale.inputs.coordinates import Labels, identical, show, show_coord
 from xvarscale.inputs.decoding import readable
@@ -19,15 +21,21 @@ from xvarscale.inputs.times import UnknownTimeError
 _REMEDY = "If they are on another grid, regrid them; if they cover less, select that from both"
 
 
-def observe(
+class Match(NamedTuple):
+    """Where each forecast case finds its observation. It follows from the labels alone."""
+
+    members: list[Hashable]  # the observations' member dims, which have length 1
+    records: list[Positions]  # one, or more for repeated times; none if the labels are the same
+    present: xr.Variable | None = None  # which times have an observation; None if all do
+
+
+def match_cases(
     forecast: Labels,
     valid: xr.Variable | UnknownTimeError,
     observed: xr.DataArray,
-    chunks: dict,
-    *,
     given: str | xr.DataArray | None,
-) -> tuple[xr.Variable, xr.Variable | None]:
-    """The observations on the forecast's dims, and which times have one (None if all do).
+) -> Match:
+    """Match a forecast's cases with observations, by label.
 
     Parameters
     ----------
@@ -36,23 +44,18 @@ def observe(
     valid
         Its valid times, or why they are unknown, which is raised if they turn out to be needed.
     observed
-        The observations as the user gave them; of a file, only what is needed is read.
-    chunks
-        The forecast's chunks by dim, if it has any.
+        The observations as the user gave them.
     given
         The argument ``valid_time=``, which overrules the labels.
     """
-    owner = "the observations" + ("" if observed.name is None else f" {observed.name!r}")
-    labels = Labels.of(observed, owner)
+    labels = Labels.of(observed, owner := _owner(observed))
     members = [dim for dim in labels.sizes if labels.meanings[dim] == "realization"]
     if members := [dim for dim in members if dim not in forecast.sizes]:
-        observed = _only_member(observed, members, owner)
-        labels = Labels.of(observed, owner)
+        labels = Labels.of(_only_member(observed, members, owner), owner)
     overruled = given is not None and not (isinstance(given, str) and given == forecast.roles.valid)
     by_valid_time = overruled and forecast.roles.lead not in forecast.sizes
     if not by_valid_time and _have_same_labels(forecast, labels):
-        observed = read_in_chunks(observed, chunks)
-        return arranged(readable(observed, None, owner).variable, forecast.sizes, chunks), None
+        return Match(members, [])
 
     matcher = Matcher(labels, forecast, _REMEDY, expect_labels=True)
     matcher.check_scalars(skip=[labels.roles.lead])
@@ -64,19 +67,34 @@ def observe(
     positions = matcher.match(dims, optional=timely, known=copies[0], spare_singles=True)
     repeating = _repeating_dims(forecast, given) if copies[0] else ()
     _check_coverage(matcher, positions, valid, repeating)
-    present = _present(matcher, positions)
+    records = [positions, *(positions | copy for copy in copies[1:])]
+    return Match(members, records, _present(matcher, positions))
+
+
+def observe(
+    observed: xr.DataArray, match: Match, cases: Cases, chunks: Mapping[Hashable, tuple[int, ...]]
+) -> xr.Variable:
+    """The observations on a forecast's cases and chunks. Of a file, only what is needed is read."""
+    owner, sizes = _owner(observed), cases.labels.sizes
+    if match.members:
+        observed = _only_member(observed, match.members, owner)
+    if not match.records:
+        variable = readable(read_in_chunks(observed, chunks), None, owner).variable
+        return arranged(variable, sizes, chunks)
 
     def read_at(positions: Positions) -> xr.Variable:
         array, positions = narrowed(observed, positions)
         variable = readable(array, None, owner).variable
         if TIMELESS in positions:
             variable = variable.set_dims((TIMELESS, *variable.dims))
-        return gather(variable, positions, forecast.sizes, chunks)
+        return gather(variable, positions, sizes, chunks)
 
-    values = read_at(positions)
-    for copy in copies[1:]:
-        values = _merged(values, read_at(positions | copy), valid, owner)
-    return values, present
+    merge = functools.partial(_merged, valid=cases.valid, owner=owner)
+    return functools.reduce(merge, map(read_at, match.records))
+
+
+def _owner(observed: xr.DataArray) -> str:
+    return "the observations" + ("" if observed.name is None else f" {observed.name!r}")
 
 
 def _only_member(observed: xr.DataArray, dims: list[Hashable], owner: str) -> xr.DataArray:

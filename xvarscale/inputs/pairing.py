@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
 
 import xarray as xr
 
 from xvarscale.forecast import Forecast, Pair
 from xvarscale.inputs.cases import Cases, label_kind, study
-from xvarscale.inputs.coordinates import chunk_count
+from xvarscale.inputs.coordinates import chunk_count, label_identity
 from xvarscale.inputs.decoding import converted
 from xvarscale.inputs.forecasts import as_names, find_forecasts, with_labels
-from xvarscale.inputs.observations import observe
+from xvarscale.inputs.observations import Match, match_cases, observe
 from xvarscale.inputs.targets import (
     Target,
     by_name_if_held,
@@ -71,10 +72,10 @@ def pair(
     features = None if feature is None else as_names(feature, "feature")
     # Among variables on different dims, a dim may belong to only some.
     known = {name for one in forecasts for name in (*one.values.dims, *one.values.coords)}
+    observations = find_observations(data, target, forecasts)
     pairs, studied = [], dict[Hashable, Cases]()
-    for forecast, observed in zip(
-        forecasts, find_observations(data, target, forecasts), strict=True
-    ):
+    matched: dict[Hashable, tuple[Match, dict[str, Any]]] = {}
+    for forecast, observed in zip(forecasts, observations, strict=True):
         if variables is None and mean is None:
             check_same_quantity(forecast, observed)
         holder = target if isinstance(target, xr.Dataset) else data
@@ -86,20 +87,27 @@ def pair(
                 for names in (samples, features)
             )
             studied[kind] = study(forecast, own_sample, own_feature, valid_time)
-        pairs.append(_pair(forecast, studied[kind], observed, valid_time))
+        cases, units = studied[kind], _unit_conversion(forecast, observed)
+        if (both := (kind, label_identity(observed))) not in matched:
+            labels = cases.labels.owned_by(f"forecast {forecast.name!r}")
+            matched[both] = match_cases(labels, cases.valid, observed, valid_time), {}
+        pairs.append(_pair(forecast, cases, observed, units, *matched[both]))
     return pairs
 
 
 def _pair(
-    forecast: Forecast, cases: Cases, observed: xr.DataArray, given: str | xr.DataArray | None
+    forecast: Forecast,
+    cases: Cases,
+    observed: xr.DataArray,
+    units: tuple[float, float],
+    match: Match,
+    shared: dict[str, Any],
 ) -> Pair:
-    scale, offset = _unit_conversion(forecast, observed)
-    labels = cases.labels.owned_by(f"forecast {forecast.name!r}")
     variable = forecast.values.variable
     chunks = dict(variable.chunksizes) if chunk_count(variable) else {}
-    values, present = observe(labels, cases.valid, observed, chunks, given=given)
-    if (scale, offset) != (1, 0):
-        values = converted(values, scale, offset)
+    values = observe(observed, match, cases, chunks)
+    if units != (1, 0):
+        values = converted(values, *units)
     if cases.scalars:
         forecast = dataclasses.replace(forecast, values=forecast.values.expand_dims(cases.scalars))
         values = values.set_dims(forecast.case_dims)
@@ -112,8 +120,9 @@ def _pair(
         cells=cases.cells,
         start=cases.start,
         valid_time=None if isinstance(cases.valid, UnknownTimeError) else cases.valid,
-        has_observation=present,
+        has_observation=match.present,
         observed_attrs=observed.attrs,
+        shared=shared,
     )
 
 

@@ -59,9 +59,9 @@ def prepare(
     ``group`` holds each case's position along the second.
     """
     table = np.ascontiguousarray(table, np.float64)
-    table = table if table.flags.carray else table.copy()  # read-only would compile again
     tiling = source.tiling(tuple(by_cell and length > 1 for length in table.shape[2:]))
     flat = table.reshape(*table.shape[:2], -1)
+    flat.setflags(write=False)  # as all inputs are, so that they compile only once
     return tiling, Calibration(flat, tiling.layout(table[0, 0]), tiling.optional(group), rule)
 
 

@@ -21,6 +21,7 @@ from xvarscale.kernels.moments import (
     read_moments,
 )
 from xvarscale.kernels.source import Reader, Source
+from xvarscale.kernels.threads import run_in_threads
 from xvarscale.kernels.tiles import (
     ROW,
     TILE,
@@ -86,7 +87,8 @@ def accumulate(
     shape = (_COUNT, len(groups), *cell_shape)
     if source.threads == 1 or tiling.cell_tiles >= 8 * source.threads:
         totals = np.zeros(shape)  # threads can share it, as each takes its own cells
-        totals[touched] = 0  # a fresh page that is read before it is written faults twice
+        # A fresh page that is read before it is written faults twice.
+        run_in_threads(lambda row: totals[row].fill(0), touched.nonzero()[0], source.threads)
         pieces = source.split(tiling, whole_cells=True)
         source.run(lambda a, b: add_tiles(a, b, totals), pieces)
     else:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from xvarscale.methods.sums import Sums, quotient
+from xvarscale.methods.sums import Sums, quotient, root_of_quotient
 
 LOST_DEGREES = 3  # the mean of 1/v over R Gaussian members is R/(R − 3) times the true value
 
 
 def theta(sums: Sums) -> np.ndarray:
     """The factor on the stddev."""
-    return np.sqrt(quotient(sums["nll_sum_squared_z"], sums["nll_sum_weight"]))
+    return root_of_quotient(sums["nll_sum_squared_z"], sums["nll_sum_weight"])
 
 
 def count(sums: Sums) -> np.ndarray:

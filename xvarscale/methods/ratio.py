@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from xvarscale.methods.sums import Sums, quotient
+from xvarscale.methods.sums import Sums, quotient, root_of_quotient
 
 LOST_DEGREES = 1  # the mean of v over R members is (R − 1)/R times the true value
 
 
 def theta(sums: Sums) -> np.ndarray:
     """The factor on the stddev."""
-    return np.sqrt(quotient(sums["sum_squared_error"], sums["sum_variance"] * (count(sums) > 0)))
+    return root_of_quotient(sums["sum_squared_error"], sums["sum_variance"] * (count(sums) > 0))
 
 
 def count(sums: Sums) -> np.ndarray:

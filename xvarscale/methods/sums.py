@@ -30,3 +30,9 @@ SUMS = COUNTS | WEIGHTED_SUMS
 def quotient(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
     """A ratio of sums; NaN where the denominator is empty."""
     return numerator / np.where(denominator > 0, denominator, np.nan)
+
+
+def root_of_quotient(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    """The square root of `quotient`, taken in place."""
+    ratio = np.asarray(quotient(numerator, denominator))
+    return np.sqrt(ratio, out=ratio)

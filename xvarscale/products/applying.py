@@ -10,11 +10,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.forecast import UNNAMED, Forecast, check_raw
-from xvarscale.groups import case_labels, cycle_length
-from xvarscale.inputs.coordinates import Labels
+from xvarscale.forecast import Forecast, check_raw
 from xvarscale.inputs.forecasts import find_forecasts, with_labels
-from xvarscale.inputs.labels import locate
 from xvarscale.inputs.units import conversion
 from xvarscale.kernels.calibration import Rule
 from xvarscale.kernels.source import Source
@@ -23,6 +20,7 @@ from xvarscale.methods import FORMULAS, nll
 from xvarscale.model import Fitted, Model
 from xvarscale.model.model import fits_of
 from xvarscale.model.selecting import variables_in
+from xvarscale.products.placing import Placement, place
 from xvarscale.products.tables import TablePlan, build_table
 from xvarscale.reduce.blocks import Operands, side_by_side
 from xvarscale.reduce.cases import map_cases
@@ -41,8 +39,13 @@ class Application:
     rule: Rule  # without its bounds, which may not be known yet
     table: xr.Variable
     bounds: xr.Variable
-    group: xr.Variable | None
+    placement: Placement
     untrained: xr.Variable | None  # over the groups and cells; None without a fallback
+
+    @property
+    def group(self) -> xr.Variable | None:
+        """Each case's position along the table's groups."""
+        return self.placement.group
 
     def run(
         self,
@@ -83,10 +86,11 @@ def applications(
     data: xr.Dataset | xr.DataArray, model: Model, **options: Any
 ) -> list[Application]:
     """Match each of the model's variables that ``data`` holds. ``options`` go to `apply_to`."""
-    data, matched = with_labels(data), []
+    data, matched, placement = with_labels(data), [], None
     for name, roles in variables_in(data, model).items():
         (forecast,) = find_forecasts(data, **roles)
-        matched.append(apply_to(forecast, fits_of(model)[name], **options))
+        matched.append(apply_to(forecast, fits_of(model)[name], known=placement, **options))
+        placement = matched[-1].placement
     return matched
 
 
@@ -102,24 +106,28 @@ def apply_to(
     fallback: str | None = None,
     convert: bool = True,
     for_members: bool = False,
+    known: Placement | None = None,
 ) -> Application:
-    """Match one fit with one forecast; ``for_members`` takes the finite-ensemble stretch."""
+    """Match one fit with one forecast.
+
+    ``for_members`` takes the finite-ensemble stretch. A ``known`` placement is used if it suits.
+    """
     settings, values = fit.settings, forecast.values
     _check(forecast, fit, fallback)
     formula = settings.method
     if for_members and formula == "nll" and settings.ensemble_size is not None:
         formula = "ratio"  # which, unlike nll, does not assume Gaussian members
-    labels = Labels.of(values, f"forecast {values.name or UNNAMED!r}")
-    found = locate(fit.coords, fit.feature_sizes, labels, allow_unknown=fallback is not None)
-    dims = tuple(dim for dim in forecast.case_dims if any(dim in p.dims for p in found.values()))
-    groups, group = _locate_groups(forecast, fit, allow_unknown=fallback is not None)
+    placement = known
+    if placement is None or not placement.suits(forecast, fit):
+        placement = place(forecast, fit, allow_unknown=fallback is not None)
+    dims = tuple(placement.sizes)
     plan = TablePlan(
         settings,
         fit.shape,
         formula,
-        groups,
-        cells=tuple(found[dim].set_dims(dims).values for dim in settings.feature),
-        cell_shape=tuple(values.sizes[dim] for dim in dims),
+        placement.groups,
+        cells=placement.cells,
+        cell_shape=tuple(placement.sizes.values()),
         units=conversion(values.attrs.get("units"), settings.units, forecast.name),
         fallback=fallback,
     )
@@ -133,7 +141,7 @@ def apply_to(
         Rule(_lost_degrees(forecast, fit, formula) if convert else 0, finite_ensemble=for_members),
         xr.Variable((_PARAMETER, _GROUP, *dims), pick(built, "table", plan.shape)),
         xr.Variable(_BOUND, pick(built, "bounds", (2,))),
-        group,
+        placement,
         untrained,
     )
 
@@ -160,33 +168,6 @@ def _lost_degrees(forecast: Forecast, fit: Fitted, formula: str) -> int:
             "pass convert=False."
         )
     return int(FORMULAS[formula].LOST_DEGREES)
-
-
-def _locate_groups(
-    forecast: Forecast, fit: Fitted, *, allow_unknown: bool
-) -> tuple[np.ndarray, xr.Variable | None]:
-    """The model's groups that the forecast needs, and each case's position among those."""
-    settings = fit.settings
-    if settings.groupby is None:
-        return np.zeros(1, int), None
-    labels = case_labels(forecast.values, settings.groupby)
-    if (cycle_length(forecast.values, settings.groupby) == 360) != (settings.cycle == 360):
-        raise ValueError(
-            f"Only one of {forecast.name!r} and its model has a 360-day calendar, so their days "
-            "of the year differ. Use `convert_calendar` on the forecast."
-        )
-    if settings.cycle == 365:  # trained without leap years
-        labels = labels.clip(max=365)
-    known = fit.coords.indexes[settings.group_dim]
-    positions = known.get_indexer(labels.values.ravel()).reshape(labels.shape)
-    unknown = (positions < 0) & labels.notnull().values
-    if unknown.any() and not allow_unknown:
-        raise ValueError(
-            f"The model of {forecast.name!r} was not trained on {settings.groupby} = "
-            f"{np.unique(labels.values[unknown])[:5].tolist()}. Pass fallback='pooled' or 'raw'."
-        )
-    groups, group = np.unique(positions, return_inverse=True)
-    return groups, xr.Variable(labels.dims, group.reshape(labels.shape))
 
 
 def _read_again(forecast: Forecast, model: Any) -> Forecast:

@@ -75,7 +75,8 @@ def gather(
         if member_dims & set(variable.dims) or not dims >= set(variable.dims)
     ]
     coords = data.coords.to_dataset().drop_vars(unused).coords if unused else data.coords
-    result = xr.Dataset(outputs, coords).assign_coords(new_coords)
+    result = xr.Dataset(outputs, coords)
+    result = result.assign_coords(new_coords) if new_coords else result
     for name in new_coords or ():
         if result.variables[name].dims == (name,):
             result.variables[name].encoding["_FillValue"] = None  # which CF forbids on an axis

@@ -1,0 +1,91 @@
+"""Where a forecast's cells and groups lie among those of its model."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from xarray.core.utils import dict_equiv
+
+from xvarscale.forecast import UNNAMED, Forecast
+from xvarscale.groups import case_labels, cycle_length
+from xvarscale.inputs.coordinates import Labels, identical, label_identity, spread_over
+from xvarscale.inputs.labels import locate
+from xvarscale.model import Fitted
+
+
+class Placement(NamedTuple):
+    """It follows from the labels alone, so variables can share it."""
+
+    forecast: Forecast
+    fit: Fitted
+    sizes: dict[str, int]  # of the forecast's dims along which the parameters vary
+    cells: tuple[np.ndarray, ...]  # over those dims: positions along each of the model's
+    groups: np.ndarray  # the model's groups that the forecast needs
+    group: xr.Variable | None  # each case's position among those
+
+    def suits(self, forecast: Forecast, fit: Fitted) -> bool:
+        """Whether another variable and its fit have the same labels."""
+        return (
+            forecast.realization == self.forecast.realization
+            and label_identity(forecast.values) == label_identity(self.forecast.values)
+            and _layout(fit) == _layout(self.fit)
+            and _are_the_same(fit.coords, self.fit.coords)
+        )
+
+
+def place(forecast: Forecast, fit: Fitted, *, allow_unknown: bool) -> Placement:
+    """Match by label. With ``allow_unknown``, what the model never saw gets the position -1."""
+    values = forecast.values
+    labels = Labels.of(values, f"forecast {values.name or UNNAMED!r}")
+    found = locate(fit.coords, fit.feature_sizes, labels, allow_unknown=allow_unknown).values()
+    dims = [dim for dim in forecast.case_dims if any(dim in position.dims for position in found)]
+    return Placement(
+        forecast,
+        fit,
+        {dim: values.sizes[dim] for dim in dims},
+        tuple(spread_over(position.values, position.dims, dims) for position in found),
+        *_locate_groups(forecast, fit, allow_unknown=allow_unknown),
+    )
+
+
+def _locate_groups(
+    forecast: Forecast, fit: Fitted, *, allow_unknown: bool
+) -> tuple[np.ndarray, xr.Variable | None]:
+    """The model's groups that the forecast needs, and each case's position among those."""
+    settings = fit.settings
+    if settings.groupby is None:
+        return np.zeros(1, int), None
+    labels = case_labels(forecast.values, settings.groupby)
+    if (cycle_length(forecast.values, settings.groupby) == 360) != (settings.cycle == 360):
+        raise ValueError(
+            f"Only one of {forecast.name!r} and its model has a 360-day calendar, so their days "
+            "of the year differ. Use `convert_calendar` on the forecast."
+        )
+    if settings.cycle == 365:  # trained without leap years
+        labels = labels.clip(max=365)
+    known = fit.coords.indexes[settings.group_dim]
+    positions = known.get_indexer(labels.values.ravel()).reshape(labels.shape)
+    unknown = (positions < 0) & labels.notnull().values
+    if unknown.any() and not allow_unknown:
+        raise ValueError(
+            f"The model of {forecast.name!r} was not trained on {settings.groupby} = "
+            f"{np.unique(labels.values[unknown])[:5].tolist()}. Pass fallback='pooled' or 'raw'."
+        )
+    groups, group = np.unique(positions, return_inverse=True)
+    return groups, xr.Variable(labels.dims, group.reshape(labels.shape))
+
+
+def _layout(fit: Fitted) -> tuple[object, ...]:
+    return fit.settings.dims, fit.shape, fit.settings.groupby, fit.settings.cycle
+
+
+def _are_the_same(first: xr.Coordinates, second: xr.Coordinates) -> bool:
+    if first is second:
+        return True
+    ours, theirs = first.variables, second.variables
+    return list(ours) == list(theirs) and all(
+        one.dims == other.dims and dict_equiv(one.attrs, other.attrs) and identical(one, other)
+        for one, other in zip(ours.values(), theirs.values(), strict=True)
+    )
