@@ -15,7 +15,7 @@ from xvarscale.kernels.staging import (
     members_of,
     needs_staging,
 )
-from xvarscale.kernels.threads import run_in_threads
+from xvarscale.kernels.threads import once_per_thread, run_in_threads
 from xvarscale.kernels.tiles import (
     SHORT_TILE,
     Operand,
@@ -75,7 +75,7 @@ class Source:
         return tiling
 
     def reader(self, tiling: Tiling) -> Reader:
-        """For one call of a kernel, as it may hold a buffer."""
+        """For one thread, as it may hold a buffer."""
         if self.spread is None:
             values, spread = members_of(self.values, tiling), None
         else:
@@ -107,12 +107,8 @@ class Source:
         self, function: Callable[..., None], tiling: Tiling, work_size: int, *arguments: object
     ) -> None:
         """Run ``function(grid, first, stop, reader, *arguments, work, position)`` on all tiles."""
-
-        def run_piece(first: int, stop: int) -> None:
-            scratch = tiling.scratch(work_size)
-            function(tiling.grid, first, stop, self.reader(tiling), *arguments, *scratch)
-
-        self.run(run_piece, self.split(tiling))
+        own = once_per_thread(lambda: (self.reader(tiling), *arguments, *tiling.scratch(work_size)))
+        self.run(lambda first, stop: function(tiling.grid, first, stop, *own()), self.split(tiling))
 
     def split(self, tiling: Tiling, *, whole_cells: bool = False) -> list[tuple[int, int]]:
         """Several pieces a thread, so that a slow core does not hold up the others."""

@@ -27,7 +27,7 @@ class Members(NamedTuple):
 
 
 def members_of(array: np.ndarray, tiling: Tiling, *, writeable: bool = False) -> Members:
-    """An array with its members last, for one call of a kernel."""
+    """An array with its members last, for one thread."""
     home, stride = tiling.operand(array, writeable=writeable), array.strides[-1] // array.itemsize
     if not needs_staging(array, tiling):
         return in_place(home, stride, case_by_case=not _has_runs(home.layout))

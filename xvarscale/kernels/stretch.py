@@ -24,6 +24,7 @@ from xvarscale.kernels.compiled import driver, step
 from xvarscale.kernels.moments import MEAN, VARIANCE, has_zero_spread, is_present, read_moments
 from xvarscale.kernels.source import Reader, Source
 from xvarscale.kernels.staging import Members, members_of, put_back
+from xvarscale.kernels.threads import once_per_thread
 from xvarscale.kernels.tiles import Grid, at, enter_tile, rows, tile_start
 
 _FACTOR, END_OF_STRETCH = rows(END_OF_CALIBRATION, 2)
@@ -36,10 +37,10 @@ def stretch(
     # In memory order, each new page of a large output is filled while it is still in the cache.
     tiling, calibration = prepare(source, table, group, rule, by_cell=False)
     members = np.empty_like(source.values, dtype, subok=False)
+    output = once_per_thread(lambda: members_of(members, tiling, writeable=True))
 
     def stretch_tiles(grid: Grid, first: int, stop: int, reader: Reader, *scratch: Any) -> None:
-        output = members_of(members, tiling, writeable=True)
-        _stretch(grid, first, stop, reader, calibration, output, *scratch)
+        _stretch(grid, first, stop, reader, calibration, output(), *scratch)
 
     source.map_tiles(stretch_tiles, tiling, END_OF_STRETCH)
     return members

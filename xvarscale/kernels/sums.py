@@ -21,7 +21,7 @@ from xvarscale.kernels.moments import (
     read_moments,
 )
 from xvarscale.kernels.source import Reader, Source
-from xvarscale.kernels.threads import run_in_threads
+from xvarscale.kernels.threads import once_per_thread, run_in_threads
 from xvarscale.kernels.tiles import (
     ROW,
     TILE,
@@ -78,10 +78,12 @@ def accumulate(
     touched = np.zeros(_COUNT, bool)  # which sums are in use; threads share it, and only set it
     touched[: _FIRST_IF_WEIGHTED if weight is None else _FIRST_IF_IRREGULAR] = True
 
+    own = once_per_thread(lambda: (source.reader(tiling), tiling.scratch(_END)))
+
     def add_tiles(first: int, stop: int, sums: np.ndarray) -> None:
         cells = tiling.layout(sums[0, 0].transpose(tiling.case_order))
         flat = sums.reshape(_COUNT, len(groups), -1)
-        reader, scratch = source.reader(tiling), tiling.scratch(_END)
+        reader, scratch = own()
         _accumulate(tiling.grid, first, stop, reader, *inputs, cells, flat, touched, *scratch)
 
     shape = (_COUNT, len(groups), *cell_shape)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
+from threading import get_ident
 from typing import TypeVar
 
 import numba
@@ -49,6 +50,12 @@ def run_in_threads(
     for helper in started:
         helper.result()
     return [results[index] for index in range(len(items))]
+
+
+def once_per_thread(make: Callable[[], Result]) -> Callable[[], Result]:
+    """``make``, whose result each thread keeps for all the items that it takes."""
+    made = cache(lambda _thread: make())
+    return lambda: made(get_ident())
 
 
 @cache

@@ -139,7 +139,7 @@ class Tiling:
         return arrays.transpose(0, *[1 + axis for axis in self.case_order])
 
     def scratch(self, size: int) -> tuple[np.ndarray, np.ndarray]:
-        """The ``work`` buffer and the tile ``position`` for one call of a kernel."""
+        """The ``work`` buffer and the tile ``position`` for one thread."""
         work = np.empty(size + 8)
         skip = -work.__array_interface__["data"][0] % 64 // 8  # start on a cache line
         return work[skip : skip + size], np.empty(len(self._outer), np.int64)
