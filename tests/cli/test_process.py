@@ -131,6 +131,18 @@ def test_progress_on_a_terminal_and_a_summary_in_ascii(ds):
     assert rb"wrote \u03b8.nc" in summary
 
 
+def test_an_edit_to_a_kernel_reaches_its_cached_callers(tmp_path):
+    uncached = shutil.ignore_patterns("__pycache__")
+    copy = shutil.copytree(PACKAGE, tmp_path / "xvarscale", ignore=uncached)
+    header = "from xvarscale.kernels.compiled import driver, step\n"
+    calling = "from xvarscale.kernels.inner import inner\n@driver\ndef outer(): return inner()"
+    Path(copy, "kernels/outer.py").write_text(header + calling)
+    program = [sys.executable, "-c", "from xvarscale.kernels.outer import outer; print(outer())"]
+    for answer in (1, 22):
+        Path(copy, "kernels/inner.py").write_text(f"{header}@step\ndef inner(): return {answer}")
+        assert int(subprocess.check_output(program, cwd=tmp_path)) == answer
+
+
 def test_read_only_install(ds, model):
     """Permissions do not bind root, so each place for a cache is taken by a file."""
     copy = shutil.copytree(PACKAGE, "site/xvarscale", ignore=shutil.ignore_patterns("__pycache__"))

@@ -11,9 +11,9 @@ import pandas as pd
 import xarray as xr
 
 from xvarscale.cli import console
+from xvarscale.verification.request import USUAL_INTERVAL
 
 MOST_CELLS = 100
-USUAL_INTERVAL = 0.9
 _GAIN, _ENDS = "crps_gain", ("crps_gain_lower", "crps_gain_upper")
 
 

@@ -6,9 +6,7 @@ import numpy as np
 
 from xvarscale.kernels.compiled import driver, step
 from xvarscale.kernels.source import NegativeSpreadError, Reader, Source
-from xvarscale.kernels.staging import (
-    fetch,
-)
+from xvarscale.kernels.staging import fetch
 from xvarscale.kernels.tiles import (
     ZERO,
     Grid,

@@ -4,27 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
-from xvarscale.kernels.staging import (
-    STAGED_BYTES,
-    Members,
-    in_place,
-    members_of,
-    needs_staging,
-)
-from xvarscale.kernels.threads import once_per_thread, run_in_threads
-from xvarscale.kernels.tiles import (
-    SHORT_TILE,
-    Operand,
-    Tiling,
-    readable,
-    tiling_for,
-)
-
-Result = TypeVar("Result")
+from xvarscale.kernels.staging import STAGED_BYTES, Members, in_place, members_of, needs_staging
+from xvarscale.kernels.threads import Result, once_per_thread, run_in_threads
+from xvarscale.kernels.tiles import SHORT_TILE, Operand, Tiling, readable, tiling_for
 
 VALUES_PER_PIECE = 1_000_000  # below this, handing work to a thread costs more than it saves
 

@@ -24,13 +24,13 @@ from xvarscale.plot.scores import (
 from xvarscale.plot.skill import score
 from xvarscale.plot.style import literal, name_axes, pyplot
 from xvarscale.plot.theta import theta_line, theta_map
+from xvarscale.verification.request import USUAL_INTERVAL
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure, SubFigure
 
 Panel = Callable[..., Any]
 _WIDTH, _ROW, _HEADING = 11, 3.1, 0.7  # inches
-_USUAL_INTERVAL = 0.9
 _OVERALL = {
     "reliability": reliability,
     "pit_histogram": pit_histogram,
@@ -100,7 +100,7 @@ def _headline(scores: xr.Dataset, theta: xr.DataArray | None) -> str:
     if "crps" in scores:
         facts.append(f"{in_units('CRPS', scores)}: {each(scores['crps'], '#.3g')}")
     if "coverage" in scores and len(names) <= 2:  # more would not fit on the line
-        inside = scores["coverage"].sel(interval=_USUAL_INTERVAL, method="nearest")
+        inside = scores["coverage"].sel(interval=USUAL_INTERVAL, method="nearest")
         facts.append(f"in the {100 * inside.interval.item():g}% interval: {each(inside, '.0%')}")
     return "   ·   ".join(facts)
 

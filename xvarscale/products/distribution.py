@@ -93,24 +93,25 @@ def exceedance(data: Data, threshold: Any, model: Model, **options: Any) -> Data
     if not threshold or any(name not in names for name in threshold):
         raise KeyError(f"Thresholds are for {list(threshold)}, but the forecasts are {names}.")
     matched = [item for item in matched if item.forecast.name in threshold]
-    outputs: dict[Any, xr.Variable] = {}
+    dims = {item: f"{item.forecast.name}_threshold" for item in matched}
+    dims = dims if len(matched) > 1 else {matched[0]: "threshold"}
     coords = {}
-    for application in matched:
-        name, values = application.forecast.name, application.forecast.values
-        dim = "threshold" if len(matched) == 1 else f"{name}_threshold"
-        coords[dim] = levels = _thresholds(threshold[name], dim, application.forecast)
+    for application, dim in dims.items():
+        given, values = threshold[application.forecast.name], application.forecast.values
+        coords[dim] = levels = _thresholds(given, dim, application.forecast)
         levels.attrs = {key: values.attrs[key] for key in _QUANTITY if key in values.attrs}
-        if "quantile" in getattr(threshold[name], "indexes", ()):
-            coords["quantile"] = threshold[name]["quantile"].variable
         levels.attrs["long_name"] = f"threshold of {long_name(application)}"
-        outputs[f"{name}_exceedance"] = result = label(
-            _at_levels(application, levels, exceedance=True),
-            values,
-            application,
-            **{key: None for key in values.attrs if key not in ("grid_mapping", "cell_measures")}
-            | {"units": "1", "long_name": f"probability of {long_name(application)} above {dim}"},
-        )
-        outputs |= flags(application, [result])
+        if "quantile" in getattr(given, "indexes", ()):
+            coords["quantile"] = given["quantile"].variable
+    results = each(lambda item: _at_levels(item, coords[dims[item]], exceedance=True), matched)
+    outputs: dict[Any, xr.Variable] = {}
+    for (application, dim), result in zip(dims.items(), results, strict=True):
+        values = application.forecast.values
+        attrs = {key: None for key in values.attrs if key not in ("grid_mapping", "cell_measures")}
+        about = {"units": "1", "long_name": f"probability of {long_name(application)} above {dim}"}
+        probability = label(result, values, application, **attrs | about)
+        outputs[f"{application.forecast.name}_exceedance"] = probability
+        outputs |= flags(application, [probability])
     return _like(data, gather(data, outputs, matched, coords), "exceedance", matched)
 
 

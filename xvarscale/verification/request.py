@@ -13,6 +13,7 @@ from xvarscale.kernels.scores import Wanted
 
 QUANTILES = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
 INTERVALS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
+USUAL_INTERVAL = 0.9  # the one that a summary shows
 BINS = 10
 _DIGITS = 12  # probabilities that agree this far are one edge of the PIT histogram
 
