@@ -28,7 +28,7 @@ from benchmarks.archives import (
 )
 from benchmarks.timing import print_table
 
-VERBS = ("fit", "verify", "rescale", "emos")
+VERBS = ("fit", "verify", "rescale", "emos", "cross_validate")
 OPENERS = ("open_archive", "xarray")
 CHUNK_GIGABYTES = 0.05  # of generated data, and of what open_mfdataset is asked for
 Rows = Iterator[list[object]]
@@ -62,6 +62,8 @@ def run_verb(verb: str, opener: str, paths: list[Path], obs: Path, side: int) ->
         forecasts.varscale.fit(observed).save(saved)
     elif verb == "emos":
         forecasts.varscale.fit(observed, method="emos").compute()
+    elif verb == "cross_validate":
+        forecasts.varscale.cross_validate(observed, methods=["nll", "ratio"]).compute()
     elif verb == "verify":
         forecasts.varscale.verify(observed, model=xvarscale.load(saved)).compute()
     else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -67,10 +67,10 @@ class Pair:
     valid_time: xr.Variable | None = None  # when it verifies
     has_observation: xr.Variable | None = None  # by time label alone; None if all have one
     observed_attrs: dict[Any, Any] = field(default_factory=dict)
-    shared: dict[str, Any] = field(default_factory=dict)  # with the pairs that have its labels
+    shared: dict[Hashable, Any] = field(default_factory=dict)  # with the pairs that have its labels
 
-    def once(self, key: str, work_out: Callable[[], Result]) -> Result:
-        """What follows from the labels and a call's options, worked out for the first such pair."""
+    def once(self, key: Hashable, work_out: Callable[[], Result]) -> Result:
+        """What follows from the labels and ``key``, worked out for the first pair that asks."""
         if key not in self.shared:
             self.shared[key] = work_out()
         return self.shared[key]

@@ -128,3 +128,15 @@ def test_threads_can_open_and_read_at_once(tmp_path):
     with ThreadPoolExecutor(4) as pool:
         for values in pool.map(lambda _: open_archive(paths).t2m.values, range(8)):
             np.testing.assert_array_equal(values, data.t2m)
+
+
+@pytest.mark.parametrize("suffix", [".nc", ".zarr"])
+def test_preprocess_may_assign_values(tmp_path, suffix):
+    def masked(dataset):
+        dataset.t2m[{"lat": 0}] = np.nan
+        return dataset
+
+    data = hindcast()
+    paths = write(tmp_path, [data], suffix)
+    np.testing.assert_array_equal(open_archive(paths).t2m, data.t2m)
+    np.testing.assert_array_equal(open_archive(paths, preprocess=masked).t2m, masked(data).t2m)

@@ -35,6 +35,9 @@ STORAGES = {
     "only scaled": (3, {"dtype": "i2", "scale_factor": 0.1, "_FillValue": -1}, True),
     "scaled floats": (3, {"dtype": "f4", "scale_factor": 0.1}, True),
     "doubles": (3, {"dtype": "f8"}, True),
+    "half precision": (3, {"dtype": "f2"}, True),
+    "packed half precision": (3, {"dtype": "f2", "add_offset": 280.0}, False),
+    "version 2 without a fill value": (2, {"_FillValue": None, **UNEVEN}, True),
     "gzip": (3, {"compressors": [GzipCodec()]}, False),
     "uncompressed": (3, {"compressors": None}, False),
     "sharded": (3, {"chunks": (1, 2, 21, 30), "shards": (2, 4, 21, 30)}, False),
@@ -103,6 +106,13 @@ def test_a_damaged_chunk_is_refused(tmp_path, codec, damage):
     chunk.write_bytes(replacements[damage])
     with pytest.raises(ValueError, match=r"cannot read .*v\.zarr"):
         open_archive(path).v.compute()
+
+
+def test_a_store_that_is_gone_is_not_all_gaps(tmp_path):
+    archive = open_archive(store(tmp_path / "v.zarr", 3, {}))
+    (tmp_path / "v.zarr").rename(tmp_path / "moved.zarr")
+    with pytest.raises(ValueError, match=r"v\.zarr.* is gone"):
+        archive.compute()
 
 
 def test_a_store_for_each_member_on_a_cluster(tmp_path, client):

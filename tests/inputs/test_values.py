@@ -1,10 +1,14 @@
 """Units, packing and the many ways in which a file says that a value is missing."""
 
+import warnings
+
 import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
 
+import xvarscale
+from tests.archives.layouts import write
 from tests.inputs.oracle import DAYS, noise, pooled, theta
 from xvarscale.inputs.units import conversion
 
@@ -89,6 +93,40 @@ def test_missing_values_agree_with_netcdf4(dtype, attrs, marker, opening, tmp_pa
         model = ds.varscale.fit("obs").compute()
     assert model.count == 30
     assert model.theta == pytest.approx(expected, rel=1e-5)
+
+
+def opened_by_xarray(path):
+    if path.suffix == ".zarr":
+        return xr.load_dataset(path, engine="zarr", consolidated=False)
+    return xr.load_dataset(path)
+
+
+@pytest.mark.parametrize("opener", [opened_by_xarray, xvarscale.open_archive])
+@pytest.mark.parametrize("suffix", [".nc", ".zarr"])
+@pytest.mark.parametrize("marker", ["_FillValue", "missing_value"])
+def test_gaps_in_a_count_of_days_are_missing(opener, suffix, marker, tmp_path):
+    days = (5 * xr.Dataset({"x": ENSEMBLE, "obs": TRUTH})).round()
+    days.obs[30:] = days.x[0, 3] = np.nan
+    for variable in days.values():
+        variable.attrs["units"], variable.encoding = "days", {"dtype": "i2", marker: -999}
+    (path,) = write(tmp_path, [days], suffix)
+    model = opener(path).varscale.fit("obs").compute()
+    assert model.count == 30
+    assert model.theta == pytest.approx(float(days.drop_encoding().varscale.fit("obs").theta))
+
+
+@pytest.mark.parametrize("opener", [opened_by_xarray, xvarscale.open_archive])
+def test_zarr_may_pack_into_the_whole_range(opener, tmp_path):
+    cover = (xr.Dataset({"x": ENSEMBLE, "obs": TRUTH}) - 280).clip(-9, 1) / 10 + 0.9
+    for variable in cover.values():
+        variable.encoding = {"dtype": "u2", "scale_factor": 1 / 65535}
+    with warnings.catch_warnings(action="ignore"):  # of the absent _FillValue
+        (path,) = write(tmp_path, [cover], ".zarr")
+    assert (cover.obs == 1).any()
+    model = opener(path).varscale.fit("obs", method="ratio").compute()
+    assert model.count == 40
+    expected = cover.drop_encoding().varscale.fit("obs", method="ratio")
+    assert model.theta == pytest.approx(float(expected.theta), rel=1e-3)
 
 
 def test_a_stale_valid_range_masks_nothing_silently():

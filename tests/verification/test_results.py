@@ -60,7 +60,7 @@ def test_cross_validation_keeps_its_moments_on_disk(ds, spill_folder, client):
     options = {"folds": 2, "methods": "ratio", "scores": "all"}
     expected = ds.varscale.cross_validate("obs", **options)
     lazy, files = ds.chunk(time=10).varscale.cross_validate("obs", **options), []
-    with Callback(posttask=lambda *_: files.append(len(list(spill_folder.iterdir())))):
+    with Callback(posttask=lambda *_: files.append(len(list(spill_folder.glob("*"))))):
         xr.testing.assert_allclose(lazy.compute(scheduler="sync"), expected, rtol=1e-6)
     assert max(files) >= 8  # four fields, in all chunks but the last
     gc.collect()

@@ -85,7 +85,9 @@ def prepare(
         raise ValueError("A window needs groups: add groupby='time.dayofyear'.")
     groups = None
     if groupby is not None:
-        groups = pair.once("groups", partial(find_groups, values, groupby, window))
+        groups = pair.once(
+            f"groups of {groupby}, {window}", partial(find_groups, values, groupby, window)
+        )
         _check_group_dims(pair, groups, method)
     given = given_bounds(bounds, forecast.name)
     suggested = (
@@ -139,7 +141,7 @@ def learn(training: Training) -> Fitted:
     shape = tuple(forecast.values.sizes[dim] for dim in pair.feature)
     operands = {"observed": pair.observed, "weight": training.weight, "group": None}
     if groups is not None:
-        coords = pair.once("grouped cells", partial(coords.assign, {groups.dim: groups.labels}))
+        coords = pair.once(groups, partial(coords.assign, {groups.dim: groups.labels}))
         shape = (len(groups.labels), *shape)
         operands["group"] = groups.codes
     check_labels(forecast.name, settings, coords)

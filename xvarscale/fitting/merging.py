@@ -29,7 +29,7 @@ from xvarscale.model.selecting import variables_in
 from xvarscale.reduce.blocks import side_by_side
 from xvarscale.reduce.deferred import later
 
-MANY_CELLS = 100_000  # from here on, adding sums is worth a thread each
+CELLS_WORTH_THREADS = 100_000
 _MUST_AGREE = ("method", "groupby", "window", "cycle", "weighted", "bounds")
 _UNIT_POWERS = {"sum_error": 1, "sum_squared_error": 2, "sum_variance": 2, "sum_size_term": 2}
 
@@ -92,7 +92,7 @@ def update(
 def _pair_modelled(
     data: xr.Dataset | xr.DataArray, model: Model, target: Any, given: dict[str, Any]
 ) -> dict[str, Pair]:
-    """Pair the model's variables; those with the same roles together, as they share label work."""
+    """Pair the model's variables; those with the same roles in one call, to share label work."""
     fits, selections = fits_of(model), variables_in(data, model)
     alike: dict[Hashable, list[str]] = {}
     for name, selection in selections.items():
@@ -100,8 +100,7 @@ def _pair_modelled(
         _check_has_sums(name, fits[name])
         kind: Hashable = name
         if selection.get("variables") == [name] and name in data:
-            roles = settings.realization, settings.sample, settings.valid_time
-            kind = data[name].dims, *roles, settings.groupby, settings.window
+            kind = data[name].dims, settings.realization, settings.sample, settings.valid_time
         alike.setdefault(kind, []).append(name)
     pairs: dict[str, Pair] = {}
     for names in alike.values():
@@ -216,7 +215,7 @@ def _add(settings: Settings, shape: tuple[int, ...], parts: list[Part], *fits: A
         terms = zip(parts, placings, fits, strict=True)
         return reduce(np.add, (place(part.scaled(name, fit[name])) for part, place, fit in terms))
 
-    threads = cores() if math.prod(shape) >= MANY_CELLS else 1
+    threads = cores() if math.prod(shape) >= CELLS_WORTH_THREADS else 1
     sums = dict(zip(SUMS, run_in_threads(total, SUMS, threads), strict=True))
     excess = {
         name: np.asarray(sum(part.scale * fit[name] for part, fit in zip(parts, fits, strict=True)))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -74,18 +76,33 @@ def _packing(array: xr.DataArray | xr.Variable) -> tuple[float, float]:
     return float(np.ravel(scale)[0]), float(np.ravel(offset)[0])
 
 
+def default_fill(encoding: Mapping[Any, Any]) -> float | None:
+    """The stored number that netCDF leaves in cells that were never written. zarr has none.
+
+    In plain floats the kernels know it, which saves a pass; unpacking would disguise it.
+    """
+    stored, is_zarr = np.dtype(encoding["dtype"]), "compressors" in encoding
+    if is_zarr or (stored.kind == "f" and not encoding.keys() & {"scale_factor", "add_offset"}):
+        return None
+    return FLOAT_FILL if stored.kind == "f" else _INTEGER_FILLS.get(stored.str[1:])
+
+
+def has_integer_gaps(array: xr.DataArray | xr.Variable) -> bool:
+    """Whether xarray took a count of days for a duration, whose gaps are the smallest int64."""
+    return array.dtype == np.int64 and any(array.encoding.get(k) is not None for k in _FILL_KEYS)
+
+
 def _hole(array: xr.DataArray) -> tuple[float, float] | None:
     """The decoded value of a missing cell that xarray kept, and how far rounding may move it."""
     encoding = array.encoding
+    if has_integer_gaps(array):
+        return np.iinfo(np.int64).min, 0
     if "dtype" not in encoding or "_Unsigned" in encoding:
         return None
     stored, (scale, offset) = np.dtype(encoding["dtype"]), _packing(array)
     fill = _overlooked_marker(encoding.get("missing_value"), stored)
     if fill is None and encoding.get("_FillValue") is None:
-        # The kernels know the float one, unless unpacking changed it.
-        fill = (
-            FLOAT_FILL if stored.kind == "f" and scale != 1 else _INTEGER_FILLS.get(stored.str[1:])
-        )
+        fill = default_fill(encoding)
     if fill is None:
         return None
     if stored.kind == "f":

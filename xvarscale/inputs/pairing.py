@@ -74,7 +74,7 @@ def pair(
     known = {name for one in forecasts for name in (*one.values.dims, *one.values.coords)}
     observations = find_observations(data, target, forecasts)
     pairs, studied = [], dict[Hashable, Cases]()
-    matched: dict[Hashable, tuple[Match, dict[str, Any]]] = {}
+    matched: dict[Hashable, tuple[Match, dict[Hashable, Any]]] = {}
     for forecast, observed in zip(forecasts, observations, strict=True):
         if variables is None and mean is None:
             check_same_quantity(forecast, observed)
@@ -101,7 +101,7 @@ def _pair(
     observed: xr.DataArray,
     units: tuple[float, float],
     match: Match,
-    shared: dict[str, Any],
+    shared: dict[Hashable, Any],
 ) -> Pair:
     variable = forecast.values.variable
     chunks = dict(variable.chunksizes) if chunk_count(variable) else {}

@@ -93,8 +93,8 @@ def exceedance(data: Data, threshold: Any, model: Model, **options: Any) -> Data
     if not threshold or any(name not in names for name in threshold):
         raise KeyError(f"Thresholds are for {list(threshold)}, but the forecasts are {names}.")
     matched = [item for item in matched if item.forecast.name in threshold]
-    dims = {item: f"{item.forecast.name}_threshold" for item in matched}
-    dims = dims if len(matched) > 1 else {matched[0]: "threshold"}
+    is_alone = len(matched) == 1
+    dims = {one: "threshold" if is_alone else f"{one.forecast.name}_threshold" for one in matched}
     coords = {}
     for application, dim in dims.items():
         given, values = threshold[application.forecast.name], application.forecast.values

@@ -39,7 +39,8 @@ def place(forecast: Forecast, fit: Fitted, *, allow_unknown: bool) -> Placement:
     """Match by label. With ``allow_unknown``, what the model never saw gets the position -1."""
     values = forecast.values
     labels = Labels.of(values, f"forecast {values.name or UNNAMED!r}")
-    found = locate(fit.coords, fit.feature_sizes, labels, allow_unknown=allow_unknown).values()
+    positions = locate(fit.coords, fit.feature_sizes, labels, allow_unknown=allow_unknown)
+    found = [positions[dim] for dim in fit.settings.feature]
     dims = [dim for dim in forecast.case_dims if any(dim in position.dims for position in found)]
     return Placement(
         forecast,

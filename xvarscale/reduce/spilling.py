@@ -29,7 +29,8 @@ class Spilled:
     def __init__(self, values: np.ndarray) -> None:
         import dask
 
-        folder = dask.config.get("temporary-directory", None)
+        folder = Path(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
+        folder.mkdir(parents=True, exist_ok=True)
         handle, name = tempfile.mkstemp(prefix="xvarscale-", dir=folder)
         self.path, self.shape, self.dtype = Path(name), values.shape, values.dtype
         weakref.finalize(self, self.path.unlink, missing_ok=True)

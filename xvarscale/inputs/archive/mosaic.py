@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from xarray.core.indexing import LazilyIndexedArray
 
 from xvarscale.inputs.archive.boxes import as_slice, outer_index, surrounding_box
 from xvarscale.inputs.archive.parts import same_values
@@ -68,7 +67,7 @@ class Tile:
                 part = block[(*place, ...)][(*own, ...)]
                 source.read(key, part.transpose([order.index(dim) for dim in self.dims]))
                 return block
-            source = xr.Variable(self.dims, LazilyIndexedArray(source))
+            source = xr.Variable(self.dims, source.lazy())
         try:
             values = source[key].load().set_dims(list(box)).values
         except (RuntimeError, OSError, EOFError) as error:  # from a codec, which names no file

@@ -15,7 +15,6 @@ import xarray as xr
 from isal.igzip_lib import IsalError
 from xarray.backends import NetCDF4DataStore, StoreBackendEntrypoint
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
-from xarray.core import indexing
 
 from xvarscale.inputs.archive.boxes import Box
 from xvarscale.inputs.archive.direct import HDF5_SIGNATURE, Chunked, Strided, locate
@@ -43,7 +42,7 @@ def open_netcdf(path: Path, decode_times: bool) -> xr.Dataset:
         for name, variable in dataset.variables.items():
             if name in fields and (packing := Packing.of(variable)):
                 array = NetcdfArray(str(path), stamp, str(name), variable.shape, packing)
-                variable.data = indexing.LazilyIndexedArray(array)
+                variable.data = array.lazy()
             elif name not in fields or variable.nbytes < SMALLEST_DIRECT_BYTES:
                 variable.load()
             else:

@@ -12,6 +12,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from xvarscale.inputs.archive.boxes import Box, surrounding_box
+from xvarscale.inputs.decoding import default_fill, has_integer_gaps
 
 
 class StoredArray(BackendArray):
@@ -19,6 +20,11 @@ class StoredArray(BackendArray):
 
     def __init__(self, shape: tuple[int, ...], packing: Packing) -> None:
         self.shape, self.dtype, self.packing = shape, packing.dtype, packing
+
+    def lazy(self) -> Any:
+        """Data for a Variable. Assigning to it changes a copy, as with xarray's own files."""
+        indexable: Any = indexing.LazilyIndexedArray(self)
+        return indexing.CopyOnWriteArray(indexable)
 
     def read(self, box: Box, out: np.ndarray) -> None:
         """Write the values in ``box`` to ``out``."""
@@ -39,6 +45,7 @@ class StoredArray(BackendArray):
 def unread(variable: xr.Variable) -> StoredArray | None:
     """What a variable reads from, if it is all of one of these and nothing was done to it."""
     data = variable._data
+    data = data.array if isinstance(data, indexing.CopyOnWriteArray) else data
     if isinstance(data, indexing.LazilyIndexedArray) and isinstance(data.array, StoredArray):
         is_whole = all(isinstance(at, slice) and at.step in (None, 1) for at in data.key.tuple)
         return data.array if is_whole and data.shape == data.array.shape else None
@@ -47,7 +54,7 @@ def unread(variable: xr.Variable) -> StoredArray | None:
 
 @dataclass(frozen=True)
 class Packing:
-    """How stored numbers become values: xarray's arithmetic, without its copies."""
+    """How stored numbers become values: xarray's arithmetic, with NaN for every kind of gap."""
 
     dtype: np.dtype
     scale: Any
@@ -57,27 +64,24 @@ class Packing:
     @classmethod
     def of(cls, variable: xr.Variable) -> Packing | None:
         """Read it off a variable that xarray opened; None if there is more to its decoding."""
-        from netCDF4 import default_fillvals
-
-        encoding = variable.encoding
+        encoding, dtype = variable.encoding, variable.dtype
         stored = np.dtype(encoding["dtype"])
-        scale, offset = encoding.get("scale_factor"), encoding.get("add_offset")
-        if stored.kind not in "fiu" or variable.dtype.kind not in "fiu" or "_Unsigned" in encoding:
+        if stored.kind not in "fiu" or dtype.kind not in "fiu" or "_Unsigned" in encoding:
             return None
+        scale, offset = encoding.get("scale_factor"), encoding.get("add_offset")
         is_packed = scale is not None or offset is not None
-        if variable.dtype.kind != "f":
-            return None if is_packed else cls(variable.dtype, None, None, ())
-
-        # netCDF fills what was never written with a default, which for bytes is not reserved.
-        # Unpacking would disguise it; in plain floats the kernels know it, which saves a pass.
-        is_plain = stored.kind == "f" and not is_packed
-        default = np.nan if is_plain or stored.itemsize == 1 else default_fillvals[stored.str[1:]]
+        if is_packed and (dtype.kind != "f" or stored.char == "e"):  # numba has no float16
+            return None
+        if has_integer_gaps(variable):
+            dtype = np.dtype(np.float64)
+        if dtype.kind != "f":
+            return cls(dtype, None, None, ())
         markers = [
-            encoding.get("_FillValue", default),
+            encoding.get("_FillValue", default_fill(encoding)),
             *pd.to_numeric(np.ravel(encoding.get("missing_value", [])), errors="coerce"),
         ]
         missing = {stored.type(marker) for marker in markers if _can_hold(stored, marker)}
-        return cls(variable.dtype, scale, offset, tuple(missing))
+        return cls(dtype, scale, offset, tuple(missing))
 
     def unpack(self, stored: np.ndarray, out: np.ndarray) -> None:
         """Write the values of ``stored`` to ``out``, which may be the same array."""

@@ -7,7 +7,6 @@ decompressing it. Here zarr says where a chunk is and numcodecs decodes it.
 from __future__ import annotations
 
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,6 @@ import numcodecs
 import numpy as np
 import xarray as xr
 import zarr
-from xarray.core.indexing import LazilyIndexedArray
 
 from xvarscale.inputs.archive.boxes import Box, crossed_chunks
 from xvarscale.inputs.archive.parts import field_names
@@ -36,7 +34,7 @@ def open_zarr(path: Path, decode_times: bool) -> xr.Dataset:
         if variable.ndim and (packing := Packing.of(variable)):
             array = zarr.open_array(folder, mode="r")
             if compressor := _only_compressor(array):
-                variable.data = LazilyIndexedArray(ZarrArray(folder, array, compressor, packing))
+                variable.data = ZarrArray(folder, array, compressor, packing).lazy()
     return dataset
 
 
@@ -64,6 +62,8 @@ class ZarrArray(StoredArray):
         self.codec = numcodecs.get_codec({"id": compressor})
 
     def read(self, box: Box, out: np.ndarray) -> None:
+        if not self.folder.is_dir():  # or every chunk would pass for one that was left out
+            raise ValueError(f"cannot read {self.folder}: it is gone")
         spare = np.empty(self.array.chunks, self.array.dtype)
         try:
             for position, in_chunk, in_box in crossed_chunks(box, spare.shape):
@@ -80,15 +80,18 @@ class ZarrArray(StoredArray):
 
     def _decode(self, position: tuple[int, ...], chunk: np.ndarray) -> None:
         path = self.folder / self.array.metadata.encode_chunk_key(position)
+        try:
+            compressed = np.fromfile(path, np.uint8)
+        except FileNotFoundError:  # zarr writes no chunk that holds only the fill value
+            chunk[...] = 0 if self.array.fill_value is None else self.array.fill_value
+            return
+        if self.codec.codec_id == "blosc":
+            _refuse_truncated_blosc(compressed)
         # Codecs are silent if their input fills only a part of the output, so mark its end.
         end = chunk.reshape(-1).view(np.uint8)[-len(_UNWRITTEN) :]
         end[:] = mark = _UNWRITTEN[: len(end)]
-        with suppress(FileNotFoundError):
-            compressed = np.fromfile(path, np.uint8)
-            if self.codec.codec_id == "blosc":
-                _refuse_truncated_blosc(compressed)
-            self.codec.decode(compressed, out=chunk)
-        if (end == mark).all():  # zarr knows the fill of an absent chunk, and refuses a short one
+        self.codec.decode(compressed, out=chunk)
+        if (end == mark).all():  # zarr can tell a coincidence from a short chunk
             values = np.asarray(self.array.blocks[position])
             chunk[tuple(map(slice, values.shape))] = values
 
