@@ -1,6 +1,6 @@
 """A zarr store whose plainly compressed chunks are decompressed straight into a block.
 
-zarr's own pipeline allocates and copies each chunk several times, which takes as long as
+zarr's own pipeline allocates and copies each chunk several times, which can take as long as
 decompressing it. Here zarr says where a chunk is and numcodecs decodes it.
 """
 
