@@ -7,7 +7,7 @@ blocks are added in a tree. The batches then join a running total, one by one.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import reduce
 from itertools import product
 from typing import Any
 
@@ -25,13 +25,12 @@ def add_up(add: Callable[[list[Any]], Any], blocks: Any, axes: tuple[int, ...], 
 
     name = f"add-sums-{tokenize(add, blocks.name, axes, fan_in)}"
     tasks: dict[Any, Any] = {}
-    add_arguments = partial(_add_arguments, add)
 
     def added(keys: Sequence[Any]) -> Any:
         if len(keys) == 1:
             return keys[0]
         key = (f"partial-{name}", len(tasks))
-        tasks[key] = (add_arguments, *keys)
+        tasks[key] = (add, list(keys))
         return key
 
     kept = [axis for axis in range(blocks.ndim) if axis not in axes]
@@ -56,7 +55,3 @@ def _total(added: Callable[[Sequence[Any]], Any], keys: list[Any], fan_in: int) 
 
 def _groups(keys: list[Any], size: int) -> list[list[Any]]:
     return [keys[first : first + size] for first in range(0, len(keys), size)]
-
-
-def _add_arguments(add: Callable[[list[Any]], Any], *sums: Any) -> Any:
-    return add(list(sums))

@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from xvarscale.kernels.scores import MOMENT_SUMS
 from xvarscale.kernels.sums import Partial
-from xvarscale.methods.sums import quotient
+from xvarscale.methods.sums import quotient, root_of_quotient
 from xvarscale.verification.request import SCORES, Request
 
 Scores = dict[str, np.ndarray]
@@ -32,8 +32,8 @@ def _from_moments(name: str, moments: np.ndarray, weight: np.ndarray) -> np.ndar
     if name == "bias":
         return quotient(-sums["error"], weight)
     if name == "spread_skill":
-        return np.sqrt(quotient(sums["expected_error"], sums["squared_error"]))
-    return np.sqrt(quotient(sums["squared_error" if name == "rmse" else "variance"], weight))
+        return root_of_quotient(sums["expected_error"], sums["squared_error"])
+    return root_of_quotient(sums["squared_error" if name == "rmse" else "variance"], weight)
 
 
 def _total(name: str, request: Request, sums: Scores) -> np.ndarray:
@@ -59,7 +59,7 @@ def spread_against_error(bins: int, by_spread: Partial) -> Scores:
         np.add.at(wide, np.minimum(middles * bins + 1e-9, bins - 1).astype(int), sums)
     weight, expected, squared = np.moveaxis(joined, -1, 0)
     return {
-        "binned_spread": np.sqrt(quotient(expected, weight)),
-        "binned_rmse": np.sqrt(quotient(squared, weight)),
+        "binned_spread": root_of_quotient(expected, weight),
+        "binned_rmse": root_of_quotient(squared, weight),
         "binned_share": quotient(weight, weight.sum(1, keepdims=True)),
     }

@@ -19,7 +19,7 @@ from xvarscale.kernels.moments import NEVER_WRITTEN, moments
 from xvarscale.kernels.predict import predict
 from xvarscale.kernels.source import Source
 from xvarscale.kernels.sums import Partial
-from xvarscale.methods.sums import quotient
+from xvarscale.methods.sums import quotient, root_of_quotient
 from xvarscale.reduce.cases import map_cases
 from xvarscale.verification.formulas import Scores
 from xvarscale.verification.request import NETCAL_SCORES, Request
@@ -123,7 +123,7 @@ def _bin_block(
 def _from_bins(binned: Binned) -> Scores:
     sums = {name: values[0] for name, values in binned.sums.sums.items()}
     weight = sums["weight"].sum(0)
-    relative = np.abs(1 - np.sqrt(quotient(sums["squared_error"], sums["variance"])))
+    relative = np.abs(1 - root_of_quotient(sums["squared_error"], sums["variance"]))
     scores = {
         "ence": quotient(np.nansum(relative, 0), np.isfinite(relative).sum(0)),
         "uce": quotient(np.abs(sums["excess"]).sum(0), weight),

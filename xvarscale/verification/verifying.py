@@ -124,7 +124,9 @@ def _with_model(lineup: Lineup, fit: Fitted, request: Request, **options: Any) -
     """The lineup with the Gaussian of `transform` and the members of `rescale`."""
     gaussian, members, observed = apply_to(lineup.forecast, fit, **options), [], lineup.observed
     if set(request.names) & set(OF_MEMBERS):
-        stretch = apply_to(lineup.forecast, fit, for_members=True, **options)
+        stretch = apply_to(
+            lineup.forecast, fit, for_members=True, known=gaussian.placement, **options
+        )
         members.append(Entrant(stretch.table, stretch.rule.lost_degrees))
     if is_lazy(fit.arrays) and is_lazy(observed):
         observed = observed.copy(deep=False, data=after(observed.data, fit.arrays))
