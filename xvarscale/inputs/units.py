@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import math
 import re
+from collections.abc import Mapping
+from typing import Any
 
 import xarray as xr
 
@@ -27,19 +29,23 @@ _SPELLINGS = {
     "mph": "mile/hour",
     "gpm": "m",
     "gpdm": "dam",
-    "m of water equivalent": "m",
     "(0 - 1)": "1",
     "fraction": "1",
     "unitless": "1",
     "dimensionless": "1",
-    "psu": "1e-3",
-    "PSU": "1e-3",
 }
 # UDUNITS would take "degrees K" for an angle times a temperature.
 _DEGREES = re.compile(r"deg(?:rees?)?[ _.]*(c|f|k)(?:elsius|entigrade|ahrenheit|elvin)?", re.I)
+_OF_WATER = re.compile(r" (?:of )?(?:(?:liquid )?water(?: equivalent)?|w\.?e\.?|lwe)(?!\w)", re.I)
+_WATER_DENSITY = "(1000 kg m-3)"
+# Sea water is near 35 in each of these. To UDUNITS, ppt is parts per trillion.
+_SALINITY_SCALES = {"psu", "pss", "pss-78", "pss78"}
+_SALINITY_UNITS = _SALINITY_SCALES | {"1", "ppt", "unitless", "dimensionless"}
+_DIFFERENCE = re.compile("difference|anomal|depression|standard_error|change_over_time")
 
 
 def _for_udunits(units: str) -> str:
+    units = _OF_WATER.sub("", units)
     degrees = _DEGREES.fullmatch(units)
     return f"deg{degrees[1].upper()}" if degrees else _SPELLINGS.get(units, units)
 
@@ -86,6 +92,65 @@ def conversion(source: str | None, target: str | None, what: str) -> tuple[float
             f"{what}: cannot convert units {source!r} to {target!r}. Check that these are the "
             "same quantity; if so, convert the values or correct the `units` attribute"
         ) from error
+
+
+def conversion_between(
+    source: Mapping[Any, Any], target: Mapping[Any, Any], what: str
+) -> tuple[float, float]:
+    """As `conversion`, between two variables whose attributes also say what is measured.
+
+    A temperature difference takes no offset, salinity is near 35 in psu and in "1" alike, and a
+    millimetre of water is a kilogram per square metre.
+    """
+    ours, theirs = _stated(source.get("units")), _stated(target.get("units"))
+    if ours is None or theirs is None or ours == theirs:
+        return 1.0, 0.0
+    names = f"{_names(source)} {_names(target)}"
+    if "salinity" in names or {ours.lower(), theirs.lower()} & _SALINITY_SCALES:
+        ours, theirs = ("1e-3" if u.lower() in _SALINITY_UNITS else u for u in (ours, theirs))
+    is_snow = "snow" in names and "precip" not in names
+    for depth, mass, power in ((source, theirs, 1), (target, ours, -1)):
+        if (scale := _water_scale(depth, mass, is_snow, what)) is not None:
+            return scale**power, 0.0
+    scale, offset = conversion(ours, theirs, what)
+    return scale, 0.0 if is_difference(source) or is_difference(target) else offset
+
+
+def is_difference(attrs: Mapping[Any, Any]) -> bool:
+    """Whether values are differences, which a change of units scales but does not shift."""
+    stated = str(attrs.get("units_metadata", ""))
+    return "on_scale" not in stated and bool(_DIFFERENCE.search(f"{stated} {_names(attrs)}"))
+
+
+def _names(attrs: Mapping[Any, Any]) -> str:
+    return f"{attrs.get('standard_name', '')} {attrs.get('long_name', '')}".lower()
+
+
+def _water_scale(depth: Mapping[Any, Any], mass: str, is_snow: bool, what: str) -> float | None:
+    """From a depth of water to a mass per area, or between their rates; None for other units."""
+    units = str(depth["units"]).strip()
+    if not any(_converts(units, length) for length in ("m", "m s-1")):
+        return None
+    as_mass = f"({_for_udunits(units)}) {_WATER_DENSITY}"
+    if not _converts(as_mass, mass):
+        return None
+    standard = str(depth.get("standard_name", "unknown"))
+    is_melted = _OF_WATER.search(units) or re.search("lwe|water.equiv|swe", _names(depth))
+    is_water = re.search("unknown|precip|rain|runoff|evapo|water_vapor|moisture", standard)
+    if not is_melted and (is_snow or not is_water):
+        raise ValueError(
+            f"{what}: cannot convert between {units!r} and {mass!r}, as only liquid water has a "
+            f"known density. If it is water, set the `units` to '{units} of water equivalent'"
+        )
+    return conversion(as_mass, mass, what)[0]
+
+
+def _converts(source: str, target: str) -> bool:
+    try:
+        conversion(source, target, "")
+    except ValueError:
+        return False
+    return True
 
 
 @functools.lru_cache(maxsize=256)
