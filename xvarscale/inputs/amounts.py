@@ -1,0 +1,61 @@
+"""Telling running totals from amounts per step.
+
+Attributes cannot do it alone: many files have none, and ``diff`` and ``cumsum`` keep the old ones.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+import xarray as xr
+
+from xvarscale.inputs.chunking import streamed
+from xvarscale.inputs.coordinates import chunk_count, read
+from xvarscale.inputs.decoding import FLOAT_FILL
+from xvarscale.inputs.roles import TABLE
+
+_MARKS, _UNLESS = (re.compile("|".join(TABLE["amounts"][key]), re.I) for key in ("marks", "unless"))
+_BLOCKS = 3  # of a lazy array, spread over it
+_SERIES = 4096  # of each block
+_ENOUGH_RISES = 20  # amounts per step rise so often without a fall once in a million times
+_PACKING_NOISE = 0.02  # falls, as a share of the rises
+
+
+def is_amount(array: xr.DataArray) -> bool:
+    """Whether a variable's names or units say that it adds up over time, as rain does."""
+    keys = ("standard_name", "long_name", "units")
+    words = [str(array.name), *(str(array.attrs.get(key, "")) for key in keys)]
+    return any(map(_MARKS.search, words)) and not any(map(_UNLESS.search, words))
+
+
+def runs_up(array: xr.DataArray, lead: xr.Variable | None, dim: Hashable) -> bool | None:
+    """Whether a sample of the values never falls as the lead grows; None if it cannot tell."""
+    if array.sizes[dim] < 2 or not array.size or array.dtype.kind not in "fiu":
+        return None
+    series = np.concatenate(list(_some_series(array, dim)), axis=1, dtype=np.float64)
+    if lead is not None and lead.dims == (dim,):
+        series = series[np.argsort(read(lead))]
+    steps = np.diff(np.where(np.abs(series) < FLOAT_FILL / 2, series, np.nan), axis=0)
+    rises, falls = steps[steps > 0], -steps[steps < 0]
+    if falls.sum() <= _PACKING_NOISE * rises.sum():
+        return True if rises.size >= _ENOUGH_RISES else None
+    # Totals of a flux that has either sign, such as evaporation, do fall.
+    has_sign = -series[series < 0].sum() > _PACKING_NOISE * series[series > 0].sum()
+    return None if has_sign else False
+
+
+def _some_series(array: xr.DataArray, dim: Hashable) -> Iterator[np.ndarray]:
+    """Values by lead and case, from a few blocks."""
+    variable = streamed(array, str(dim)).variable.transpose(dim, ...)
+    blocks = [variable.data]
+    if chunk_count(variable):
+        counts = variable.data.numblocks[1:]
+        spots = np.unique(np.linspace(0, math.prod(counts) - 1, _BLOCKS).astype(int))
+        blocks = [variable.data.blocks[:, *np.unravel_index(spot, counts)] for spot in spots]
+    for block in blocks:
+        side = _SERIES ** (1 / max(sum(size > 1 for size in block.shape[1:]), 1))
+        thin = block[:, *(slice(None, None, math.ceil(size / side)) for size in block.shape[1:])]
+        yield read(xr.Variable(variable.dims, thin)).reshape(len(thin), -1)
