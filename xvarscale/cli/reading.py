@@ -22,8 +22,6 @@ from xvarscale.inputs.pairing import valid_time_from_lead
 from xvarscale.inputs.roles import find_time_roles
 from xvarscale.inputs.targets import with_interval
 from xvarscale.model import Model, load
-from xvarscale.storage.files import DUMP_SUFFIXES
-from xvarscale.storage.netcdf import is_classic_model_file
 
 Options = Mapping[str, Any]
 
@@ -55,11 +53,6 @@ def load_model(path: str, variables: Sequence[str] | None) -> Model:
     """A saved model, or some of its variables."""
     model = load(path)
     return model if variables is None else merge(model[name] for name in dict.fromkeys(variables))
-
-
-def is_model_file(path: Path) -> bool:
-    """Whether a file that holds a model holds nothing else, unlike a forecast that carries one."""
-    return path.suffix.lower() in DUMP_SUFFIXES or (path.is_file() and is_classic_model_file(path))
 
 
 def open_files(paths: Paths, opening: Options, prefix: str = "") -> xr.Dataset:

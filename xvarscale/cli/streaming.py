@@ -18,6 +18,8 @@ from typing import Any, NamedTuple
 
 import dask
 import dask.array as da
+import netCDF4
+import numpy as np
 import xarray as xr
 from dask.base import get_scheduler
 from dask.core import flatten
@@ -92,10 +94,26 @@ def _for_netcdf(dataset: xr.Dataset) -> xr.Dataset:
     for item in items:
         item.attrs = {key: _attribute(value) for key, value in item.attrs.items()}
     for variable in dataset.variables.values():
+        _mark_gaps(variable)
         if variable.chunks and variable.encoding.get("zlib"):
             chunk = _stored_chunk(variable.chunks, variable.dtype.itemsize)
             variable.encoding.update(chunksizes=chunk, original_shape=variable.shape)
     return dataset
+
+
+def _mark_gaps(variable: xr.Variable) -> None:
+    """Floats that are stored as integers need a fill value, or NaN would be cast to a number."""
+    encoding = variable.encoding
+    stored = np.dtype(encoding.get("dtype", float))
+    has_marker = any(encoding.get(key) is not None for key in ("_FillValue", "missing_value"))
+    if variable.dtype.kind != "f" or stored.kind not in "iu" or has_marker:
+        return
+    if stored.itemsize > 1 and "_Unsigned" not in encoding:
+        encoding["_FillValue"] = netCDF4.default_fillvals[stored.str[1:]]
+    else:  # every stored number is a value, so keep the unpacked ones
+        packing = ("dtype", "scale_factor", "add_offset", "_Unsigned")
+        variable.encoding = {key: encoding[key] for key in encoding.keys() - packing}
+        variable.attrs = {k: v for k, v in variable.attrs.items() if not k.startswith("valid_")}
 
 
 def _attribute(value: Any) -> Any:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import mmap
 import os
 import tempfile
+import threading
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
@@ -16,6 +18,7 @@ import xarray as xr
 from xvarscale.reduce.deferred import is_lazy, signal
 
 SPILL_ABOVE = 2**26  # bytes in all
+FILE_BYTES = 2**30  # arrays share files, because a process may keep only so many open
 
 
 def is_worth_spilling(arrays: Iterable[Any]) -> bool:
@@ -23,26 +26,57 @@ def is_worth_spilling(arrays: Iterable[Any]) -> bool:
     return bool(sum(array.nbytes for array in arrays) > SPILL_ABOVE)
 
 
+class _Scratch:
+    """A file without a name, which the system frees however the process ends."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.file = tempfile.TemporaryFile(prefix="xvarscale-", dir=folder)  # noqa: SIM115
+        weakref.finalize(self, self.file.close)
+
+    def append(self, values: np.ndarray) -> int:
+        start = self.file.tell()
+        self.file.write(np.ascontiguousarray(values).data)
+        self.file.flush()
+        return start
+
+    def read(self, start: int, size: int) -> bytearray:
+        """By a map, because threads and forked processes share a file's position."""
+        if not size:
+            return bytearray()
+        skip = start % mmap.ALLOCATIONGRANULARITY
+        region = {"length": skip + size, "offset": start - skip}
+        with mmap.mmap(self.file.fileno(), access=mmap.ACCESS_READ, **region) as mapped:
+            return bytearray(memoryview(mapped)[skip:])
+
+
+_OPEN: weakref.WeakValueDictionary[Any, _Scratch] = weakref.WeakValueDictionary()
+
+
+def _scratch() -> _Scratch:
+    """The file that this thread, and no other, appends to."""
+    import dask
+
+    folder = Path(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
+    writer = os.getpid(), threading.get_ident(), folder
+    scratch = _OPEN.get(writer)
+    if scratch is None or scratch.file.tell() >= FILE_BYTES:
+        scratch = _OPEN[writer] = _Scratch(folder)
+    return scratch
+
+
 class Spilled:
-    """An array in a file that lasts as long as this object, and pickles as its values."""
+    """An array on disk, which pickles as its values. A file lasts as long as its arrays."""
 
     def __init__(self, values: np.ndarray) -> None:
-        import dask
-
-        folder = Path(dask.config.get("temporary-directory", None) or tempfile.gettempdir())
-        folder.mkdir(parents=True, exist_ok=True)
-        handle, name = tempfile.mkstemp(prefix="xvarscale-", dir=folder)
-        self.path, self.shape, self.dtype = Path(name), values.shape, values.dtype
-        weakref.finalize(self, self.path.unlink, missing_ok=True)
-        with os.fdopen(handle, "wb") as file:
-            file.write(np.ascontiguousarray(values).data)
+        self.shape, self.dtype, self._scratch = values.shape, values.dtype, _scratch()
+        self._start = self._scratch.append(values)
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         first, stop, _ = rows.indices(self.shape[0])
-        row = math.prod(self.shape[1:])
-        offset = first * row * self.dtype.itemsize
-        values = np.fromfile(self.path, self.dtype, (stop - first) * row, offset=offset)
-        return values.reshape(stop - first, *self.shape[1:])
+        row = math.prod(self.shape[1:]) * self.dtype.itemsize
+        stored = self._scratch.read(self._start + first * row, (stop - first) * row)
+        return np.frombuffer(stored, self.dtype).reshape(stop - first, *self.shape[1:])
 
     def __reduce__(self) -> tuple[type, tuple[np.ndarray]]:
         return Spilled, (self[:],)

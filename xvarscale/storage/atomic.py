@@ -41,6 +41,22 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 @contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Make changes to one file queue: of two that read the same old content, one would be lost."""
+    from filelock import FileLock
+
+    path = path.resolve(strict=True)
+    lock = FileLock(path.with_name(f".{path.name}.lock"), is_singleton=True)
+    with lock:
+        try:
+            yield
+        finally:
+            if lock.lock_counter == 1:
+                with suppress(OSError):  # safe while it is held: filelock checks what it locked
+                    Path(lock.lock_file).unlink()
+
+
+@contextmanager
 def flushing(draft: Path) -> Iterator[None]:
     """Keep sending a large draft to the disk as it is written, to leave little to wait for."""
     written = threading.Event()

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import shutil
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,7 +15,7 @@ import xarray as xr
 
 from xvarscale.forecast import UNNAMED
 from xvarscale.storage import attributes
-from xvarscale.storage.atomic import replacing
+from xvarscale.storage.atomic import locked, replacing
 from xvarscale.storage.errors import Refusal
 from xvarscale.storage.schema import Record
 
@@ -36,19 +37,25 @@ def attach_to(records: Mapping[str, Record], path: str | os.PathLike[str]) -> No
     if path.is_dir():
         _tag_zarr(tags, path)
     else:
-        _tag_netcdf(tags, path)
+        with locked(path):
+            _tag_netcdf(tags, path)
 
 
 def read_attached(variables: Mapping[Any, xr.Variable]) -> dict[str, Record]:
     """The models on a file's variables, by the name each was fitted under."""
+    return models_in(variable.attrs for variable in variables.values())
+
+
+def models_in(all_attrs: Iterable[Mapping[Any, Any]]) -> dict[str, Record]:
+    """The models in the attributes of some variables."""
     records: dict[str, Record] = {}
     checksums: dict[str, str] = {}
-    for variable in variables.values():
-        if (found := attributes.parse(variable.attrs)) is None:
+    for attrs in all_attrs:
+        if (found := attributes.parse(attrs)) is None:
             continue
         name, records[name] = found
         # Arithmetic copies attributes, so one model may well sit on several variables.
-        checksum = variable.attrs[attributes.CHECKSUM]
+        checksum = attrs[attributes.CHECKSUM]
         if checksums.setdefault(name, checksum) != checksum:
             raise Refusal(
                 f"its variables carry different models of {name!r}. Open it with xarray and take "
@@ -60,6 +67,11 @@ def read_attached(variables: Mapping[Any, xr.Variable]) -> dict[str, Record]:
             "`model.attach_to`."
         )
     return records
+
+
+def is_zarr_group(path: Path) -> bool:
+    """Whether a folder is a zarr store, or a group in one."""
+    return (path / "zarr.json").is_file() or (path / ".zgroup").is_file()
 
 
 def import_zarr() -> Any:
@@ -118,17 +130,18 @@ def open_netcdf(path: Path, mode: Literal["r", "a"]) -> Iterator[Any]:
 
 def _tag_zarr(tags: _Tags, path: Path) -> None:
     zarr = import_zarr()
-    consolidated = zarr.open_group(path, mode="r").metadata.consolidated_metadata is not None
-    group = zarr.open_group(path, mode="r+", use_consolidated=False)
-    for name, tag in _placed(tags, list(group.array_keys()), path).items():
-        attrs = group[name].attrs
-        kept = {key: attrs[key] for key in attrs if not attributes.is_model_attribute(key)}
-        plain = {key: v if isinstance(v, str) else v.tolist() for key, v in tag.items()}
-        attrs.put(kept | plain)
-    if consolidated:
-        with warnings.catch_warnings():  # the store's owner has already made this choice
-            warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-            zarr.consolidate_metadata(path)
+    groups = [path.resolve(), *takewhile(is_zarr_group, path.resolve().parents)]
+    with locked(groups[-1]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+        group = zarr.open_group(path, mode="r+", use_consolidated=False)
+        for name, tag in _placed(tags, list(group.array_keys()), path).items():
+            attrs = group[name].attrs
+            kept = {key: attrs[key] for key in attrs if not attributes.is_model_attribute(key)}
+            plain = {key: v if isinstance(v, str) else v.tolist() for key, v in tag.items()}
+            attrs.put(kept | plain)
+        for folder in groups:  # any of them may keep a copy of the attributes
+            if zarr.open_group(folder, mode="r").metadata.consolidated_metadata is not None:
+                zarr.consolidate_metadata(folder)
 
 
 def _placed(tags: _Tags, present: Collection[str], path: Path) -> _Tags:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from xvarscale.storage import labels, schema
-from xvarscale.storage.errors import reading, require
+from xvarscale.storage.errors import reading, require, require_within
 from xvarscale.storage.schema import Record
 
 ATTRIBUTE_PREFIX = "varscale_model"
@@ -24,6 +24,7 @@ CHECKSUM = f"{ATTRIBUTE_PREFIX}_checksum"
 READABLE_THETA = f"{ATTRIBUTE_PREFIX}_theta"
 
 MAX_ATTACHED_BYTES = 512 * 2**20  # of arrays; a file's attributes are read whole when it is opened
+MAX_ATTACHED_TEXT = MAX_ATTACHED_BYTES * 3 // 2  # the same, in base64
 MAX_READABLE_CELLS = 1000
 
 
@@ -70,7 +71,7 @@ def parse(attrs: Mapping[Any, Any]) -> tuple[str, Record] | None:
     schema.check_version(attrs.get(VERSION))
     for key in (DESCRIPTION, ARRAYS, CHECKSUM):
         require(isinstance(attrs.get(key), str), f"no text attribute {key}")
-    require(len(attrs[ARRAYS]) <= 1.5 * MAX_ATTACHED_BYTES, "it exceeds the size limit")
+    require_within(len(attrs[ARRAYS]), MAX_ATTACHED_TEXT, "characters of parameters")
     arrays = {
         key: labels.from_base64(text, dtype).reshape(shape)
         for key, (dtype, shape, text) in json.loads(attrs[ARRAYS]).items()

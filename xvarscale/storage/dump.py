@@ -13,7 +13,7 @@ import numpy as np
 
 from xvarscale.forecast import UNNAMED
 from xvarscale.storage import inert_pickle, netcal, schema
-from xvarscale.storage.errors import Refusal, require
+from xvarscale.storage.errors import Refusal, require, require_within
 from xvarscale.storage.inert_pickle import Call
 from xvarscale.storage.schema import Record
 
@@ -64,12 +64,17 @@ def encode(records: Mapping[str, Record]) -> memoryview:
     return buffer.getbuffer()
 
 
+def is_dump(path: Path) -> bool:
+    """Whether a zip file holds a variance scaling, ours or netcal's, fitted or not."""
+    with zipfile.ZipFile(path) as archive:
+        return _Members(archive, path.stat().st_size).content().keys() >= netcal.DEFAULTS.keys()
+
+
 def read(path: Path) -> dict[str, Record]:
     """The records in a dump of ours or of netcal's."""
     with zipfile.ZipFile(path) as archive:
         members = _Members(archive, path.stat().st_size)
-        content = inert_pickle.loads(members.take("data.pkl", MAX_PICKLE_BYTES), _GLOBALS)
-        require(type(content) is dict and netcal.WEIGHT in content, "no variance scaling in it")
+        content = members.content()
         ours = _read_ours(content[OUR_KEY], members) if OUR_KEY in content else None
     expected = None if ours is None else netcal.weight_of(ours)
     if content[netcal.WEIGHT] is None:
@@ -96,15 +101,21 @@ class _Members:
         require(all(m.compress_type == zipfile.ZIP_STORED for m in members), "it is compressed")
         require(all(m.file_size == m.compress_size for m in members), "its sizes disagree")
         require(sum(m.file_size for m in members) <= size, "it claims more than it holds")
+        for member in members:
+            limit = MAX_PICKLE_BYTES if member.filename.endswith(".pkl") else 8 * schema.MAX_CELLS
+            require_within(member.file_size, limit, "bytes in one part")
         self._archive = archive
         # The root folder is named after the file that torch first wrote.
         self._unread = {member.filename.partition("/")[2]: member for member in members}
 
-    def take(self, name: str, limit: int) -> bytes:
+    def content(self) -> dict[str, Any]:
+        content = inert_pickle.loads(self.take("data.pkl"), _GLOBALS)
+        require(type(content) is dict and netcal.WEIGHT in content, "no variance scaling in it")
+        return content
+
+    def take(self, name: str) -> bytes:
         require(name in self._unread, "a part is missing")
-        member = self._unread.pop(name)
-        require(member.file_size <= limit, "it exceeds the size limit")
-        return self._archive.read(member)
+        return self._archive.read(self._unread.pop(name))
 
 
 def _read_ours(section: Any, members: _Members) -> dict[str, Record]:
@@ -124,6 +135,6 @@ def _read_tensor(tensor: Any, members: _Members) -> np.ndarray:
     match tensor:
         case Call(name, (Call("persistent", (_, Call(kind), str(key), *_)), 0, tuple(shape), *_)):
             require(name == _TENSOR and kind in _STORAGES, "not a tensor of ours")
-            data = members.take(f"data/{key}", 8 * schema.MAX_CELLS)
+            data = members.take(f"data/{key}")
             return np.frombuffer(data, _STORAGES[kind]).reshape(shape)
     raise ValueError("not a tensor")

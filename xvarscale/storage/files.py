@@ -8,16 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import xarray as xr
-
-from xvarscale.storage import attached, netcdf
+from xvarscale.storage import attached, attributes, dump, netcdf
 from xvarscale.storage.atomic import replacing
-from xvarscale.storage.errors import Refusal, reading, require
-from xvarscale.storage.schema import Record
+from xvarscale.storage.errors import ModelFileError, Refusal, reading, require, require_within
+from xvarscale.storage.schema import MAX_DESCRIPTION, Record
 
 NETCDF_SUFFIXES = (".nc", ".nc4", ".cdf", ".netcdf")
 DUMP_SUFFIXES = (".pt", ".pth", ".pkl")
-_ZARR_METADATA = ("zarr.json", ".zgroup")
+_MAX_ZARR_METADATA = attributes.MAX_ATTACHED_TEXT + 2 * MAX_DESCRIPTION
 
 
 def save(records: Mapping[str, Record], path: str | os.PathLike[str]) -> None:
@@ -26,7 +24,7 @@ def save(records: Mapping[str, Record], path: str | os.PathLike[str]) -> None:
     if suffix in DUMP_SUFFIXES:
         save_dump(records, path)
     elif suffix in NETCDF_SUFFIXES:
-        with replacing(path) as draft:
+        with _replacing_model(path) as draft:
             draft.write_bytes(netcdf.encode(records))
     else:
         raise ValueError(
@@ -37,10 +35,33 @@ def save(records: Mapping[str, Record], path: str | os.PathLike[str]) -> None:
 
 def save_dump(records: Mapping[str, Record], path: str | os.PathLike[str]) -> None:
     """Write a torch dump under any name, atomically."""
-    from xvarscale.storage import dump
-
-    with replacing(path) as draft:
+    with _replacing_model(path) as draft:
         draft.write_bytes(dump.encode(records))
+
+
+@contextmanager
+def _replacing_model(path: str | os.PathLike[str]) -> Iterator[Path]:
+    with replacing(path) as draft:
+        old = Path(path).expanduser()
+        if old.exists() and old.stat().st_size and not is_model_file(old):
+            raise FileExistsError(
+                f"{str(old)!r} exists, and is damaged or holds something other than a model. "
+                "Choose another name or delete it; to add the model to a forecast, use `attach_to`."
+            )
+        yield draft
+
+
+def is_model_file(path: Path) -> bool:
+    """Whether a file holds a model and nothing else, unlike a forecast that carries one."""
+    try:
+        with reading(repr(str(path))):
+            require(path.is_file(), "not a regular file")
+            if _is_zip(path):
+                return dump.is_dump(path)
+            with _opened(path) as (file, variables):
+                return netcdf.holds_only_models(variables, _coordinates(file))
+    except ModelFileError:
+        return False
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, Record]:
@@ -63,14 +84,11 @@ def load(path: str | os.PathLike[str]) -> dict[str, Record]:
     with reading(repr(str(path))):
         require(path.is_dir() or path.is_file(), "not a regular file")
         if path.is_file() and _is_zip(path):
-            from xvarscale.storage import dump
-
             return dump.read(path)
-        with _open_store(path) as store:
-            variables, attrs = store.load()
+        with _opened(path) as (file, variables):
             if netcdf.MANIFEST in variables:
-                return netcdf.decode(variables, attrs)
-            return attached.read_attached(variables)
+                return netcdf.decode(variables, _attrs(file).get(attributes.VERSION))
+            return attached.models_in(map(_attrs, variables.values()))
 
 
 def _is_zip(path: Path) -> bool:
@@ -79,16 +97,29 @@ def _is_zip(path: Path) -> bool:
 
 
 @contextmanager
-def _open_store(path: Path) -> Iterator[Any]:
-    """Below `open_dataset`, so that neither data nor coordinates are read or decoded."""
+def _opened(path: Path) -> Iterator[tuple[Any, Mapping[str, Any]]]:
+    """A netCDF file or zarr group and its variables, none of them read or decoded."""
     if path.is_dir():
-        if not any((path / metadata).is_file() for metadata in _ZARR_METADATA):
+        if not attached.is_zarr_group(path):
             raise Refusal("it is a folder, and not a zarr store. Name a model file.")
-        attached.import_zarr()
-        yield xr.backends.ZarrStore.open_group(path.resolve(), mode="r", consolidated=False)
+        for metadata in (*path.glob("*/zarr.json"), *path.glob("*/.zattrs")):
+            require_within(metadata.stat().st_size, _MAX_ZARR_METADATA, "bytes of attributes")
+        group = attached.import_zarr().open_group(path, mode="r", use_consolidated=False)
+        yield group, dict(sorted(group.arrays()))
     elif netcdf.is_classic_model_file(path):
-        with netcdf.ReadOnce(path) as file:
-            yield xr.backends.ScipyDataStore(file, mmap=False)
+        file = netcdf.open_classic(path)
+        yield file, file.variables
     else:
-        with attached.open_netcdf(path, "r") as dataset:  # xarray reads attributes unlocked
-            yield xr.backends.NetCDF4DataStore(dataset, lock=False)
+        with attached.open_netcdf(path, "r") as file:
+            file.set_auto_maskandscale(False)
+            yield file, file.variables
+
+
+def _attrs(item: Any) -> Mapping[str, Any]:
+    return item.attrs if type(item).__module__.startswith("zarr") else vars(item)
+
+
+def _coordinates(file: Any) -> set[str]:
+    named = (getattr(item, "coordinates", "") for item in (file, *file.variables.values()))
+    words = (os.fsdecode(text).split() for text in named)  # SciPy gives bytes
+    return set(file.dimensions).union(*words)

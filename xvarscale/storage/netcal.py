@@ -14,6 +14,7 @@ from xvarscale.storage.schema import Record
 
 WEIGHT = "_weight"
 MAX_WEIGHTS = 100_000  # as a list of floats, more would slow `torch.load` for everyone
+_PLAIN_METHODS = ("auto", "nll")  # those that netcal may apply, as a factor on the stddev
 DEFAULTS = {
     "detection": False,
     "num_classes": None,
@@ -45,7 +46,7 @@ def weight_of(records: Mapping[str, Record]) -> np.ndarray | None:
     """θ as netcal keeps it, with a leading axis of one, or None if netcal cannot apply it."""
     (settings, parameters), *others = records.values()
     theta = parameters["theta"]
-    is_plain = settings.get("method") == "nll" and settings.get("groupby") is None
+    is_plain = settings.get("method") in _PLAIN_METHODS and settings.get("groupby") is None
     if others or not is_plain or theta.size > MAX_WEIGHTS:
         return None
     from_arrays = theta.ndim > 1 and list(theta.dims) == feature_dims(theta.ndim)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import os
 import re
 from collections.abc import Hashable, Mapping
@@ -19,7 +20,7 @@ import pandas as pd
 import xarray as xr
 
 from xvarscale.storage import attributes, schema
-from xvarscale.storage.errors import require
+from xvarscale.storage.errors import require, require_within
 from xvarscale.storage.schema import Record
 from xvarscale.version import __version__
 
@@ -64,7 +65,18 @@ def is_classic_model_file(path: Path) -> bool:
     return head[:4] in (b"CDF\x01", b"CDF\x02") and MANIFEST.encode() in head
 
 
-class ReadOnce(io.BufferedReader):
+def open_classic(path: Path) -> Any:
+    """A `scipy.io.netcdf_file`. Only its header is read; its variables map the rest."""
+    from scipy.io import netcdf_file
+
+    with _ReadOnce(path) as stream:
+        file = netcdf_file(stream, mmap=True)
+    size = sum(variable.data.nbytes for variable in file.variables.values())
+    require(size <= path.stat().st_size, "it claims more than it holds")
+    return file
+
+
+class _ReadOnce(io.BufferedReader):
     """Gives out no more bytes than the file has: SciPy allocates whatever a header claims."""
 
     def __init__(self, path: Path) -> None:
@@ -78,25 +90,33 @@ class ReadOnce(io.BufferedReader):
         return super().read(size)
 
 
-def decode(variables: Mapping[Any, xr.Variable], attrs: Mapping[Any, Any]) -> dict[str, Record]:
-    """The records in the undecoded variables and global attributes of a model file."""
-    schema.check_version(attrs.get(attributes.VERSION))
-    unread = dict(variables)
-
-    def read(name: str, limit: int) -> np.ndarray:
-        require(name in unread, "a variable is missing")
-        variable = unread.pop(name)
-        require(variable.size <= limit, "it exceeds the size limit")
-        return variable.values
-
+def decode(variables: Mapping[str, Any], version: Any) -> dict[str, Record]:
+    """The records in the unread, undecoded variables of a model file."""
+    schema.check_version(version)
+    manifest, unread = _manifest(variables), dict(variables)
     return schema.unpack_all(
         schema.Packed(
             entry["description"],
-            {key: read(name, schema.MAX_CELLS) for key, name in entry["arrays"].items()},
+            {key: np.array(unread.pop(name)[...]) for key, name in entry["arrays"].items()},
             entry["checksum"],
         )
-        for entry in json.loads(read(MANIFEST, _MAX_MANIFEST).tobytes())
+        for entry in manifest
     )
+
+
+def holds_only_models(variables: Mapping[str, Any], coordinates: set[str]) -> bool:
+    """Whether every variable of a file is a coordinate or a part of a model."""
+    parts = {name for entry in _manifest(variables) for name in entry["arrays"].values()}
+    return variables.keys() <= {MANIFEST, *parts, *coordinates}
+
+
+def _manifest(variables: Mapping[str, Any]) -> list[dict[str, Any]]:
+    require_within(math.prod(variables[MANIFEST].shape), _MAX_MANIFEST, "bytes of labels")
+    manifest = json.loads(variables[MANIFEST][...].tobytes())
+    for name in (name for entry in manifest for name in entry["arrays"].values()):
+        require(name in variables, "a variable is missing")
+        require_within(math.prod(variables[name].shape), schema.MAX_CELLS, "cells")
+    return manifest
 
 
 class _Layout:

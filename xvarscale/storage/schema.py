@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from xvarscale.storage import labels
-from xvarscale.storage.errors import Refusal, require
+from xvarscale.storage.errors import Refusal, require, require_within
 
 FORMAT_VERSION = 1
 MAX_CELLS = 250_000_000  # of one parameter: 2 GB, which a classic netCDF variable can hold
@@ -68,7 +68,7 @@ def pack(name: str, record: Record) -> Packed:
 
 def unpack(packed: Packed) -> tuple[str, Record]:
     """Check what a carrier held, and rebuild its name and record."""
-    require(len(packed.description) <= MAX_DESCRIPTION, "its labels exceed the size limit")
+    require_within(len(packed.description), MAX_DESCRIPTION, "characters of labels")
     require(checksum(packed.description, packed.arrays) == packed.checksum, "wrong checksum")
     content = json.loads(packed.description)
     name, settings = content["name"], content["settings"]

@@ -71,12 +71,13 @@ def apply(
     from xvarscale.cli import outputs, reading
     from xvarscale.cli.running import runner
     from xvarscale.cli.streaming import write_netcdf
+    from xvarscale.storage.files import is_model_file
 
     inputs = reading.named_files(Path(path), forecast, products.get("threshold"))
     outputs.check_suffixes(paths, outputs.NETCDF_SUFFIXES)
     outputs.check_outputs(paths, inputs, output["overwrite"])
     model = reading.load_model(path, products.get("variables"))
-    if not forecast and reading.is_model_file(inputs[0]):
+    if not forecast and is_model_file(inputs[0]):
         raise click.UsageError("Name the FORECAST files to calibrate.")
     data = reading.open_files(forecast or path, opening)
     results = [_product(name, data, model, products) for name in wanted]

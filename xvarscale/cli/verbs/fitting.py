@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -77,12 +76,15 @@ def update(
     Times that it has already seen are an error, so a rerun job counts no day twice.
     """
     from xvarscale.cli import reading
+    from xvarscale.storage.atomic import locked
 
     if not (output["in_place"] or output["paths"]):
         raise click.UsageError("Say where the new model goes: --in-place, or -o FILE.")
-    (source,) = reading.named_files(Path(path))
+    source = Path(path).expanduser()
+    if not source.exists():
+        raise FileNotFoundError(f"There is no model file {path!r}.")
     _check_model_outputs(output, [source, *reading.training_files(forecast, pairing)])
-    with _one_at_a_time(source) if output["in_place"] else nullcontext():
+    with locked(source) if output["in_place"] else nullcontext():
         model = xvarscale.load(source)
         data, arguments = reading.open_training(forecast, pairing, opening)
         model = data.varscale.update(model, **arguments, **fitting)
@@ -127,22 +129,11 @@ def _finish(model: Model, facts: Options, output: Options, running: Options) -> 
     return model
 
 
-@contextmanager
-def _one_at_a_time(model: Path) -> Iterator[None]:
-    """Make updates of one file queue. Two that read the same model would lose one's cases."""
-    from filelock import FileLock
-
-    if not model.exists():
-        raise FileNotFoundError(f"There is no model file {str(model)!r}.")
-    model = model.resolve()
-    with FileLock(model.with_name(f".{model.name}.lock")):
-        yield
-
-
 def _replace_model(model: Model, path: Path) -> None:
-    from xvarscale.cli import outputs, reading
+    from xvarscale.cli import outputs
+    from xvarscale.storage.files import is_model_file
 
-    if reading.is_model_file(path):
+    if is_model_file(path):
         outputs.save_model(model, [path], overwrite=True)
     else:  # a forecast that carries the model, and must keep its data
         model.attach_to(path)
