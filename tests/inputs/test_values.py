@@ -10,7 +10,6 @@ import xarray as xr
 import xvarscale
 from tests.archives.layouts import write
 from tests.inputs.oracle import DAYS, noise, pooled, theta
-from xvarscale.inputs.units import conversion
 
 ENSEMBLE = 280 + noise(member=5, time=DAYS)
 TRUTH = 280 + noise(1, time=DAYS)
@@ -29,6 +28,12 @@ TRUTH = 280 + noise(1, time=DAYS)
         ("Pa", "mb", lambda x: x / 100),
         ("(0 - 1)", "%", lambda x: x * 100),
         ("m s-1", "knots", lambda x: x * 3600 / 1852),
+        ("K", "degrees K", lambda x: x),
+        ("degC", "degrees Kelvin", lambda x: x + 273.15),
+        ("K", "Degrees C", lambda x: x - 273.15),
+        ("Pa", "hpa", lambda x: x / 100),
+        ("m s-1", "mph", lambda x: x / 0.44704),
+        ("gpm", "gpdm", lambda x: x / 10),
     ],
 )
 def test_units(ours, theirs, convert):
@@ -148,16 +153,127 @@ def test_widened_members_survive_being_written(tmp_path):
         np.testing.assert_array_equal(file["x"][:].filled(np.nan), wide.x)
 
 
+def assert_as_clean(ensemble, target, truth=TRUTH):
+    model = ensemble.varscale.fit(target, method="nll")
+    assert model.count == truth.count()
+    assert float(model.theta) == pytest.approx(theta(ensemble, truth), rel=1e-3)
+
+
+def with_gaps(values, marker):
+    marked = values.copy()
+    marked[[0, 1, 2, 17]] = marker
+    return marked, values.where(marked != marked[0])
+
+
+@pytest.mark.parametrize("marker", [-999, -9999, -99.9, 9999, 1e20, -9.99e8])
+@pytest.mark.parametrize("attrs", [{}, {"units": "K"}])
+def test_an_undeclared_marker_is_not_an_observation(marker, attrs):
+    marked, clean = with_gaps(TRUTH.astype("f4").assign_attrs(attrs), marker)
+    for target in (marked, marked.astype("f8"), marked.chunk(time=3)):
+        assert_as_clean(ENSEMBLE, target, clean)
+    assert marked[0] == np.float32(marker)
+
+
+def test_a_marker_is_seen_before_its_units_change():
+    marked, clean = with_gaps((TRUTH - 273).round().astype("i2"), -999)
+    assert_as_clean(
+        ENSEMBLE.assign_attrs(units="K"), marked.assign_attrs(units="degC"), clean + 273.15
+    )
+
+
+def test_a_marker_in_a_large_array_is_not_an_observation():
+    ensemble, truth = noise(member=4, time=DAYS, x=30_000), noise(1, time=DAYS, x=30_000)
+    truth[3, :7] = -999
+    for target in (truth, truth.chunk(x=9000)):
+        assert ensemble.varscale.fit(target, feature=[]).count == truth.size - 7
+
+
+@pytest.mark.parametrize(("value", "name"), [(-999, "flux"), (999.9, "pressure"), (1e20, "heat")])
+def test_a_plausible_marker_is_an_observation(value, name):
+    truth, _ = with_gaps((value * TRUTH / 280).rename(name), value)
+    for target in (truth, truth.chunk(time=3)):  # whose first chunk has no other value
+        assert_as_clean(value * ENSEMBLE / 280, target, truth)
+
+
+def test_good_visibility_is_an_observation():
+    truth, _ = with_gaps(TRUTH.rename("visibility"), 9999)
+    assert ENSEMBLE.varscale.verify(truth).bias.item() == pytest.approx(
+        float((ENSEMBLE - truth).mean())
+    )
+
+
+@pytest.mark.parametrize("encoding", [{}, {"dtype": "i2", "scale_factor": 0.01, "_FillValue": -1}])
+def test_a_range_that_outlived_its_units_is_refused(encoding, tmp_path):
+    celsius = 15 + 5 * (TRUTH - 280)
+    celsius.attrs["valid_range"] = np.float32([-60, 60])
+    celsius.to_netcdf(tmp_path / "truth.nc", encoding={"x": encoding})
+    truth = xr.load_dataarray(tmp_path / "truth.nc")
+    truth.values = truth.values * 1.8 + 32
+    ensemble = 59 + 9 * (ENSEMBLE - 280)
+    for target in (truth, truth.chunk()):
+        with pytest.raises(ValueError, match="stale"):
+            ensemble.varscale.fit(target).compute()
+    del truth.attrs["valid_range"]
+    assert_as_clean(ensemble, truth, truth)
+
+
+def test_codes_outside_the_range_of_a_loaded_file_are_missing(tmp_path):
+    marked, clean = with_gaps(TRUTH.assign_attrs(valid_range=[200.0, 350.0]), 400)
+    marked.to_netcdf(tmp_path / "truth.nc")
+    assert_as_clean(ENSEMBLE, xr.load_dataarray(tmp_path / "truth.nc"), clean)
+
+
+@pytest.mark.parametrize("opening", [{}, {"chunks": {}}, {"mask_and_scale": False}])
+def test_the_range_of_unsigned_bytes_is_unsigned(opening, tmp_path):
+    marked, clean = with_gaps((200 + 9 * (TRUTH - 280)).round(), 253)
+    stored = marked.astype("u1").astype("i1")
+    stored.attrs = {"_Unsigned": "true", "valid_range": np.uint8([0, 250]).view("i1")}
+    stored.to_netcdf(tmp_path / "truth.nc", format="NETCDF3_CLASSIC")
+    with xr.open_dataarray(tmp_path / "truth.nc", **opening) as truth:
+        assert_as_clean(ENSEMBLE - 80, truth, clean)
+
+
 @pytest.mark.parametrize(
-    ("spelling", "units", "expected"),
+    ("name", "attrs", "link"),
     [
-        ("degrees K", "K", (1, 0)),
-        ("degrees Kelvin", "degC", (1, -273.15)),
-        ("Degrees C", "K", (1, 273.15)),
-        ("hpa", "Pa", (100, 0)),
-        ("mph", "m s-1", (0.44704, 0)),
-        ("gpdm", "gpm", (10, 0)),
+        ("error", {}, {"ancillary_variables": "error other"}),
+        ("kind", {"flag_values": [0, 1]}, {}),
+        ("n", {"standard_name": "air_temperature number_of_observations"}, {}),
+        ("ptype", {"units": "(Code table 4.201)"}, {}),
+        ("x_qc", {}, {}),
     ],
 )
-def test_usual_spellings_of_units(spelling, units, expected):
-    assert conversion(spelling, units, "x") == pytest.approx(expected)
+def test_flags_are_not_forecasts(name, attrs, link):
+    flag = (ENSEMBLE > 280).astype("i1").assign_attrs(attrs)
+    ds = xr.Dataset({"x": ENSEMBLE.assign_attrs(link), name: flag, "obs": TRUTH})
+    model = ds.varscale.fit("obs")
+    assert model.variables == ("x",)
+    xr.testing.assert_identical(ds.varscale.rescale(model)[name], ds[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "attrs"),
+    [
+        ("d", {"standard_name": "wind_from_direction", "units": "degree"}),
+        ("mwd", {"units": "Degree true"}),
+        ("wind_direction", {}),
+    ],
+)
+def test_a_direction_is_left_alone(name, attrs):
+    ds = (15 * (xr.Dataset({name: ENSEMBLE, f"{name}_obs": TRUTH}) - 280)) % 360
+    ds[name].attrs = attrs
+    with pytest.raises(ValueError, match="circular"):
+        ds.varscale.fit("obs")
+    east = {key: np.sin(np.deg2rad(array)).assign_attrs(units="1") for key, array in ds.items()}
+    assert_as_clean(east[name], east[f"{name}_obs"], east[f"{name}_obs"])
+
+    ds = ds.assign(x=ENSEMBLE, x_obs=TRUTH)
+    with pytest.warns(UserWarning, match=name):
+        model = ds.varscale.fit("obs")
+    assert model.variables == ("x",)
+    xr.testing.assert_identical(ds.varscale.rescale(model)[name], ds[name])
+
+
+def test_other_angles_are_calibrated():
+    spread = ENSEMBLE.assign_attrs(units="degree", long_name="Wave directional spread")
+    assert_as_clean(spread, TRUTH)

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable, Iterable
+import re
+import warnings
+from collections.abc import Collection, Hashable, Iterable, Iterator
 
 import xarray as xr
 
 from xvarscale.forecast import UNNAMED, Either, Forecast
 from xvarscale.inputs.decoding import converted, readable
 from xvarscale.inputs.roles import GEOGRAPHIC, TIME_ROLES, find_realization, holds_dates, meaning
-from xvarscale.inputs.units import conversion, squared, units_of
+from xvarscale.inputs.units import conversion, is_direction, squared, units_of
 
 _SPREAD_WORDS = {"std": False, "stddev": False, "variance": True}  # is it a variance?
+_FLAG_KEYS = ("flag_values", "flag_masks", "flag_meanings")
+_CODES = re.compile(r"(\b|_)(qc|flags?)\b|number_of_observations|code table", re.I)
 
 
 def find_forecasts(
@@ -51,7 +55,7 @@ def find_forecasts(
         name = UNNAMED if data.name is None else str(data.name)
         if names not in (None, [name]):
             raise KeyError(f"variables={names}, but the only forecast here is {name!r}")
-        return [_members(name, data, find_realization(data, realization))]
+        return _without_directions([_members(name, data, find_realization(data, realization))])
 
     if any(name is not None for name in named_moments.values()):
         forecast = _named_moments(data, mean, stddev, variance)
@@ -60,10 +64,25 @@ def find_forecasts(
                 f"variables={names} and mean={forecast.values.name!r} name different forecasts; "
                 "pass only one of them"
             )
-        return [forecast]
+        return _without_directions([forecast])
     if names is None:
-        return _every_forecast(data, realization, exclude)
-    return [_named_forecast(data, name, realization) for name in names]
+        return _without_directions(_every_forecast(data, realization, exclude))
+    return _without_directions([_named_forecast(data, name, realization) for name in names])
+
+
+def _without_directions(forecasts: list[Forecast]) -> list[Forecast]:
+    """Members at 359° and 1° have no mean and spread on a line."""
+    others = [one for one in forecasts if not is_direction(one.name, one.values.attrs)]
+    if len(others) < len(forecasts):
+        problem = (
+            f"{[one.name for one in forecasts if one not in others]} cannot be calibrated, as a "
+            "direction is circular. Calibrate its components, such as u and v, or "
+            "np.sin(np.deg2rad(direction)).assign_attrs(units='1') and the cosine"
+        )
+        if not others:
+            raise ValueError(problem)
+        warnings.warn(f"{problem}. The other variables go ahead", stacklevel=2)
+    return others
 
 
 def as_names(names: str | Iterable[str], argument: str) -> list[str]:
@@ -108,7 +127,7 @@ def _every_forecast(
     data: xr.Dataset, realization: str | None, exclude: Collection[Hashable]
 ) -> list[Forecast]:
     dim = find_realization(data, realization)
-    skipped = {*exclude, *(variable.attrs.get("bounds") for variable in data.variables.values())}
+    skipped = {*exclude, *_auxiliary(data)}
     offered = {name: data.variables[name] for name in data.data_vars if name not in skipped}
     members = [name for name, variable in offered.items() if dim in variable.dims]
     # A variable along the member dim alone, or a date, describes the members.
@@ -119,6 +138,17 @@ def _every_forecast(
     if means:
         return [_named_moments(data, name, None, None) for name in means]
     raise _no_members(data, f"none of the variables {list(offered)} is a forecast")
+
+
+def _auxiliary(data: xr.Dataset) -> Iterator[Hashable]:
+    """The variables that describe others, or hold codes and not amounts."""
+    for name, variable in data.variables.items():
+        attrs = variable.attrs
+        yield attrs.get("bounds")
+        yield from str((variable.encoding | attrs).get("ancillary_variables", "")).split()
+        words = f"{name} {attrs.get('standard_name', '')} {attrs.get('units', '')}"
+        if variable.dtype.kind == "b" or attrs.keys() & _FLAG_KEYS or _CODES.search(words):
+            yield name
 
 
 def _named_forecast(data: xr.Dataset, name: str, realization: str | None) -> Forecast:
@@ -150,7 +180,7 @@ def _members(name: str, array: xr.DataArray, dim: str | None) -> Forecast:
             f"{name!r} has {'a single member' if array.sizes[dim] else 'no members'} along "
             f"{dim!r}; a spread needs two members or more, or mean= and stddev="
         )
-    return Forecast(name, readable(array, dim, f"forecast {name!r}"), dim)
+    return Forecast(name, readable(array, dim, f"forecast {name!r}", is_forecast=True), dim)
 
 
 def _no_members(obj: xr.Dataset | xr.DataArray, problem: str) -> ValueError:
@@ -200,10 +230,11 @@ def _named_moments(
             "select along them, or broadcast the mean"
         )
     name = mean.removesuffix("_mean") or mean
+    width = readable(width, None, f"spread {spread!r}", is_forecast=True)
     return Forecast(
         name if spread.startswith(f"{name}_") else mean,
-        readable(values, None, f"mean {mean!r}"),
-        spread=_in_units(readable(width, None, f"spread {spread!r}"), values, is_variance),
+        readable(values, None, f"mean {mean!r}", is_forecast=True),
+        spread=_in_units(width, values, is_variance),
         spread_is_variance=is_variance,
     )
 

@@ -42,6 +42,11 @@ _WATER_DENSITY = "(1000 kg m-3)"
 _SALINITY_SCALES = {"psu", "pss", "pss-78", "pss78"}
 _SALINITY_UNITS = _SALINITY_SCALES | {"1", "ppt", "unitless", "dimensionless"}
 _DIFFERENCE = re.compile("difference|anomal|depression|standard_error|change_over_time")
+_ANGLE = re.compile(r"°|deg(rees?)?([ _.]*\(?(true|t|from).*)?|rad(ians?)?|arc_degrees?", re.I)
+_DIRECTION = re.compile(
+    r"dir(ection)?s?\d*\b|\b(10|100)?(m?wd|dd|drct)\d*m?\b|azimuth|bearing|heading"
+)
+_SURELY_DIRECTION = re.compile(r"(from|to|wind|wave|swell) ?dir(ection)?\b|\b(10)?wdir\b|\bmwd\b")
 
 
 def _for_udunits(units: str) -> str:
@@ -120,6 +125,14 @@ def is_difference(attrs: Mapping[Any, Any]) -> bool:
     """Whether values are differences, which a change of units scales but does not shift."""
     stated = str(attrs.get("units_metadata", ""))
     return "on_scale" not in stated and bool(_DIFFERENCE.search(f"{stated} {_names(attrs)}"))
+
+
+def is_direction(name: str, attrs: Mapping[Any, Any]) -> bool:
+    """Whether values are compass directions, which wrap around at north."""
+    words, units = f"{name.lower()} {_names(attrs)}".replace("_", " "), _stated(attrs.get("units"))
+    if units is None:
+        return bool(_SURELY_DIRECTION.search(words))
+    return bool(_ANGLE.fullmatch(units) and _DIRECTION.search(words))
 
 
 def _names(attrs: Mapping[Any, Any]) -> str:
