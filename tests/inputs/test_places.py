@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 
-from tests.inputs.oracle import DAYS, noise, observed, theta
+from tests.inputs.oracle import DAYS, noise, theta
 
 LAT, LON = 45 + np.arange(6) * 0.1, 179.7 + np.arange(6) * 0.1
 GRID = noise(member=5, time=DAYS[:4], lat=LAT, lon=LON).assign_coords(level=500)
@@ -34,6 +34,14 @@ def relabel(**changes):
 
 def truth_for(ensemble):
     return 3 * np.cos(9 * ensemble.isel(member=0, drop=True))
+
+
+def assert_paired(ensemble, target, truth):
+    """Each cell's θ is the one that `truth`, laid out like the cases, gives. Also in chunks."""
+    expected = theta(ensemble, truth, axis=0)
+    for arrange in (lambda array: array, lambda array: array.chunk(time=3)):
+        model = arrange(ensemble).varscale.fit(arrange(target), method="nll")
+        assert_allclose(model.theta, expected)
 
 
 RESPELLINGS = {
@@ -74,18 +82,19 @@ RESPELLINGS = {
 @pytest.mark.parametrize(("ensemble", "respell"), RESPELLINGS.values(), ids=RESPELLINGS)
 def test_respelled(ensemble, respell):
     truth = truth_for(ensemble)
-    assert_array_equal(observed(ensemble, respell(truth)), truth)
+    assert_paired(ensemble, respell(truth), truth)
 
     factors = theta(ensemble, truth, axis=0)
     expected = ensemble.std("member") * factors
     stddev = f"{ensemble.name}_stddev"
     new = respell(ensemble)
     assert_allclose(
-        new.varscale.transform(ensemble.varscale.fit(truth))[stddev],
+        new.varscale.transform(ensemble.varscale.fit(truth, method="nll"))[stddev],
         respell(expected).transpose(*new.isel(member=0).dims),
     )
     if "level" not in new.dims:
-        assert_allclose(ensemble.varscale.transform(new.varscale.fit(truth))[stddev], expected)
+        model = new.varscale.fit(truth, method="nll")
+        assert_allclose(ensemble.varscale.transform(model)[stddev], expected)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +113,7 @@ def test_respelled(ensemble, respell):
 )
 def test_a_part_of_the_domain(ensemble, part):
     truth, new = truth_for(ensemble), ensemble.isel(part)
-    assert_array_equal(observed(new, truth), truth.isel(part))
+    assert_paired(new, truth, truth.isel(part))
     model = ensemble.varscale.fit(truth)
     whole = ensemble.varscale.transform(model)
     xr.testing.assert_allclose(new.varscale.transform(model), whole.isel(part))
@@ -114,12 +123,12 @@ def test_a_global_grid_at_a_tenth_of_a_degree():
     lon = np.arange(3600) * 0.1
     truth = noise(time=DAYS[:2], lon=lon)
     other = truth.assign_coords(lon=np.float32((lon + 180) % 360 - 180)).sortby("lon")
-    assert_array_equal(observed(noise(member=4, time=DAYS[:2], lon=lon), other), truth)
+    assert_paired(noise(member=4, time=DAYS[:2], lon=lon), other, truth)
 
 
 def test_a_stacked_grid():
     stacked, truth = GRID.stack(cell=["lat", "lon"]), truth_for(GRID)
-    assert_array_equal(observed(stacked, truth), truth.values.reshape(4, -1))
+    assert_paired(stacked, truth, truth.values.reshape(4, -1))
     found = GRID.varscale.transform(stacked.varscale.fit(truth))
     xr.testing.assert_allclose(found, GRID.varscale.transform(GRID.varscale.fit(truth)))
 
@@ -128,7 +137,7 @@ def test_levels_in_other_units():
     ensemble = noise(member=4, time=DAYS[:3], level=[500, 850])
     truth = noise(time=DAYS[:3], plev=[85000.0, 70000.0, 50000.0])
     ensemble.level.attrs["units"], truth.plev.attrs["units"] = "millibars", "Pa"
-    assert_array_equal(observed(ensemble, truth), truth[:, [2, 0]])
+    assert_paired(ensemble, truth, truth[:, [2, 0]])
 
 
 def projected(array, origin):
@@ -178,7 +187,7 @@ def test_observations_that_do_not_cover_the_forecast(change, message):
 @pytest.mark.parametrize("member", ["member", "number"])
 def test_observations_with_one_member(member):
     truth = truth_for(GRID)
-    assert_array_equal(observed(GRID, truth.expand_dims({member: [0]})), truth)
+    assert_paired(GRID, truth.expand_dims({member: [0]}), truth)
 
 
 @pytest.mark.parametrize(("ensemble", "labels"), [(GRID, "lat"), (SITES, ["wmo_id", "lat", "lon"])])
@@ -202,3 +211,82 @@ def test_a_model_remembers_its_lead():
     days = ensemble.rename(step="lead").assign_coords(lead=("lead", [1, 2], {"units": "days"}))
     expected = ensemble.varscale.transform(model).x_stddev
     assert_array_equal(days[..., ::-1].varscale.transform(model).x_stddev, expected[:, ::-1])
+
+
+STATION_LABELS = {
+    "ids and positions": lambda a: a,
+    "an index": lambda a: a.swap_dims(site="wmo_id").drop_vars(["lat", "lon"]),
+    "names": lambda a: a.drop_vars(a.coords.keys() - {"time"}).assign_coords(site=a.wmo_id.values),
+    "positions": lambda a: a.drop_vars("wmo_id"),
+    "row numbers": lambda a: a.assign_coords(site=range(a.sizes["site"])),
+}
+labellings = pytest.mark.parametrize("label", STATION_LABELS.values(), ids=STATION_LABELS)
+
+
+@labellings
+@pytest.mark.parametrize("kept", [[0, 1, 3], [3, 0]])
+def test_a_station_without_observations_has_no_cases(label, kept):
+    truth, is_kept = truth_for(SITES), np.isin(range(4), kept)
+    for ensemble in (label(SITES), label(SITES).chunk(time=3)):
+        model = ensemble.varscale.fit(label(truth.isel(site=kept)), method="nll")
+        assert_array_equal(model.count, 4 * is_kept)
+        assert_allclose(model.theta[is_kept], theta(SITES, truth, axis=0)[is_kept])
+
+
+@pytest.mark.parametrize("dropped", [[], ["wmo_id"]])
+def test_a_neighbour_does_not_stand_in_for_a_missing_station(dropped):
+    ids, lat = ["03002", "03005", "10385", "06260"], [60.7, 60.1, 52.7, 52.1]
+    truth = truth_for(SITES).assign_coords(wmo_id=("site", ids), lat=("site", lat))
+    model = SITES.drop_vars(dropped).varscale.fit(truth.drop_vars(dropped))
+    assert_array_equal(model.count, [4, 4, 0, 4])
+
+
+@labellings
+def test_a_new_station_does_not_stop_a_product(label):
+    known = [0, 1, 3]
+    model = label(SITES.isel(site=known)).varscale.fit(label(truth_for(SITES)))
+    expected = label(SITES.isel(site=known)).varscale.transform(model).x_stddev
+    assert_allclose(label(SITES).varscale.transform(model).x_stddev[:, known], expected)
+
+
+def stations_and_their_points(step, labels):
+    """The first two stations share a grid point, and the third is on one."""
+    lat, lon = [50.01, 50.03, 45, 56.3, 41.9], [0.02, -0.03, 10, -7.4, 21.2]
+    truth = noise(1, time=DAYS[:4], station=5)
+    truth = truth.assign_coords(lat=("station", lat), lon=("station", lon), **labels)
+    grid = noise(
+        member=5, time=DAYS[:4], lat=np.arange(60, 39, -step), lon=np.arange(-10, 25, step)
+    )
+    return truth, grid.sel(lat=truth.lat, lon=truth.lon, method="nearest")
+
+
+@pytest.mark.parametrize("step", [0.25, 2.5])
+@pytest.mark.parametrize("labels", [{}, {"station": range(5)}, {"station": list("ABCDE")}])
+def test_stations_meet_their_nearest_grid_points(step, labels):
+    truth, picked = stations_and_their_points(step, labels)
+    assert_paired(picked, truth, truth)
+    assert_paired(picked[..., 1:], truth[:, [4, 2, 1, 3]], truth[:, 1:])
+    assert_paired(picked[..., 3], truth[:, 3], truth[:, 3])
+    assert_array_equal(picked[..., 1:].varscale.fit(truth[:, [1, 2, 4]]).count, [4, 4, 0, 4])
+    with pytest.raises(ValueError, match="lat"):
+        picked.varscale.fit(truth.assign_coords(lat=truth.lat - 30))
+    with pytest.raises(ValueError, match="lat"):
+        picked[..., 3].varscale.fit(truth[:, 4].drop_vars(labels))
+
+
+@pytest.mark.parametrize(("north", "east", "step"), [("lat", "lon", 1 / 3), ("y", "x", 2500)])
+def test_stations_meet_the_points_of_any_grid(north, east, step):
+    axis, where = step * np.arange(20), step * np.random.default_rng(0).uniform(0, 19, (2, 6))
+    grid = noise(member=5, time=DAYS[:4], **{north: axis, east: axis})
+    truth = noise(1, time=DAYS[:4], site=6)
+    truth = truth.assign_coords({north: ("site", where[0]), east: ("site", where[1])})
+    picked = grid.sel({north: truth[north], east: truth[east]}, method="nearest")
+    assert_paired(picked, truth, truth)
+    with pytest.raises(ValueError, match="not in"):
+        picked.varscale.fit(truth[:, ::-1])
+
+
+def test_a_flattened_grid_is_not_taken_for_stations():
+    stacked = GRID.stack(cell=["lat", "lon"]).reset_index("cell")
+    with pytest.raises(ValueError, match="not in"):
+        stacked.varscale.fit(relabel(lat=lambda x: x + 0.03)(truth_for(stacked)))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import re
 import sys
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from xvarscale.inputs.roles import (
 
 # Lists the attributes that stand for scalar coordinates, where variables differ in them.
 OWN_SCALARS = "scalar_coordinates"
+_SITES = re.compile("station|stn|site|location|point|gauge|basin|catchment|reach|river|farm", re.I)
 FEW_CHUNKS = 1000  # work done chunk by chunk while building a graph goes unnoticed up to here
 
 
@@ -131,6 +133,14 @@ class Labels:
         """Whether a coordinate is a latitude, a longitude or a station's id."""
         return self.meanings[name] in GEOGRAPHIC or is_station_id(name, self.coords[name])
 
+    def lists_stations(self, dim: Hashable) -> bool:
+        """Whether a dim runs over separate places, which come and go as a grid's rows do not."""
+        if self.meanings[dim] not in (None, "station") or self.tells_time(dim):
+            return False
+        along = [name for name, coord in self.coords.items() if coord.dims == (dim,)]
+        is_named = dim in self.coords and self.coords[dim].dtype.kind in "OSUT"
+        return is_named or any(map(self.tells_place, along)) or bool(_SITES.search(str(dim)))
+
     def identifies(self, name: Hashable) -> bool:
         """Whether a scalar coordinate says where values belong, as a level or a lead does."""
         if name == self.roles.lead:
@@ -197,6 +207,33 @@ def identical(first: xr.Variable, second: xr.Variable) -> bool:
     if kind == "O" and one.size and type(one.flat[0]) is not type(other.flat[0]):
         return False  # dates of different calendars refuse to be compared
     return np.array_equal(one, other, equal_nan=kind in "fmM")
+
+
+def same_labels(first: Labels, second: Labels) -> bool:
+    """Whether two sets of dims and coordinates are the very same, attributes included."""
+    return (
+        first.sizes == second.sizes
+        and first.coords.keys() == second.coords.keys()
+        and all(same_variable(coord, second.coords[name]) for name, coord in first.coords.items())
+    )
+
+
+def same_variable(first: xr.Variable, second: xr.Variable) -> bool:
+    """Whether two coordinates are `identical`, on the same dims and with the same attributes."""
+    return first is second or (
+        first.dims == second.dims
+        and first.attrs.keys() == second.attrs.keys()
+        and all(_equal(value, second.attrs[key]) for key, value in first.attrs.items())
+        and identical(first, second)
+    )
+
+
+def _equal(first: Any, second: Any) -> bool:
+    return (
+        first is second
+        or np.array_equal(first, second)
+        or (pd.isna(first) is pd.isna(second) is True)
+    )
 
 
 def spread_over(

@@ -20,12 +20,11 @@ from xvarscale.inputs.coordinates import (
     spread_over,
 )
 from xvarscale.inputs.gather import Positions, gather
-from xvarscale.inputs.lookup import MISSING, REPEATED, Key, find, make_key
+from xvarscale.inputs.lookup import MISSING, REPEATED, Key, find, make_key, spelled_like
 from xvarscale.inputs.projections import check_same_projection
 from xvarscale.inputs.roles import GEOGRAPHIC, TIME_ROLES, is_station_id
+from xvarscale.inputs.stations import MOST_DEGREES, nearest_stations
 
-# A forecast for a station may carry the position of its grid point.
-_STATION_SLACK_DEGREES = 1.0
 _GRID_SLACK_DEGREES = 2e-3
 
 
@@ -43,7 +42,8 @@ def locate(
     wanted
         The labels of the data that it is applied to.
     allow_unknown
-        Whether a label the model never saw gives -1 instead of an error.
+        Whether a label the model never saw gives -1 instead of an error. A new station among
+        known ones always does.
 
     Returns
     -------
@@ -53,10 +53,39 @@ def locate(
     if (lead := trained.coords.get(trained.roles.lead)) is not None and lead.dtype.kind == "m":
         wanted = wanted.with_lead(trained.roles.lead)
     remedy = 'Select the labels it was trained on, or pass fallback="raw" or "pooled"'
-    matcher = Matcher(trained, wanted, remedy=remedy)
+    matcher = Matcher(trained, wanted, remedy=remedy, exact_places=True)
     matcher.check_scalars()
     positions = matcher.match(dims, optional=dims if allow_unknown else ())
     return {dim: positions[dim] for dim in dims}
+
+
+def with_new_stations(
+    coords: xr.Coordinates, sizes: Mapping[str, int], other: Labels
+) -> tuple[xr.Coordinates, dict[str, int]]:
+    """A model's coordinates and feature sizes, with the stations that only `other` has put last."""
+    trained = Labels.along(sizes, coords.variables, "the model")
+    sizes, variables = dict(sizes), dict(coords.variables)
+    if not any(map(trained.lists_stations, sizes)):
+        return coords, sizes
+    remedy = "Select the model's cells, or fit again on all the data"
+    for dim, found in Matcher(trained, other, remedy, exact_places=True).match(list(sizes)).items():
+        if found.ndim != 1 or not (is_new := found.values < 0).any():
+            continue
+        for name in [name for name, coord in variables.items() if dim in coord.dims]:
+            ours = variables.pop(name)
+            if name not in trained.coords or ours.ndim > 1 or ours.dtype.kind in "mM":
+                continue
+            theirs = other.coords.get(other.counterpart(trained, name))
+            if name == dim and _is_counter(ours) and _has_labels(trained, dim):
+                added = read(ours).max() + 1 + np.arange(is_new.sum())
+            elif theirs is not None and theirs.dims == found.dims:
+                added = spelled_like(read(theirs)[is_new], read(ours))
+            else:
+                added = np.full(is_new.sum(), np.nan if ours.dtype.kind in "fiub" else "")
+            variables[name] = xr.Variable(dim, np.concatenate([read(ours), added]), ours.attrs)
+        sizes[str(dim)] += int(is_new.sum())
+        coords = xr.Coordinates(variables)
+    return coords, sizes
 
 
 def align_to(array: xr.DataArray, forecast: xr.DataArray, what: str) -> xr.Variable:
@@ -82,11 +111,17 @@ class Matcher:
     """Finds where each label of `wanted`, a forecast, sits in `source`."""
 
     def __init__(
-        self, source: Labels, wanted: Labels, remedy: str, expect_labels: bool = False
+        self,
+        source: Labels,
+        wanted: Labels,
+        remedy: str,
+        expect_labels: bool = False,
+        exact_places: bool = False,
     ) -> None:
         self.source, self.wanted = source, wanted
         self.remedy = remedy  # for a label that the source lacks
         self.expect_labels = expect_labels  # of the source, wherever the forecast has them
+        self.exact_places = exact_places  # or else a station meets its nearest grid point
         self.partners = {name: wanted.counterpart(source, name) for name in source.meanings}
         self.shared = {
             name: wanted.coords[partner]
@@ -135,6 +170,10 @@ class Matcher:
 
     def check_scalars(self, skip: Collection[Hashable] = ()) -> None:
         """Refuse another level, lead, place or map projection."""
+        scalars = [name for name in self.shared if not self.source.coords[name].ndim]
+        place = [name for name in scalars if self.source.meanings[name] in GEOGRAPHIC]
+        if (found := self._nearest(place, None)) is not None and (found >= 0).all():
+            skip = [*skip, *place]
         for name, theirs in self.shared.items():
             ours = self.source.coords[name]
             if ours.ndim or ours is theirs or name in skip or "grid_mapping_name" in ours.attrs:
@@ -163,14 +202,19 @@ class Matcher:
             attempts = []
             for names in self._other_keys(dim, along, open_dims):
                 found, found_dims = self._find(names)
-                if (found >= 0).all():
+                if (found < 0).any() and (nearest := self._nearest(names, dim)) is not None:
+                    found = nearest if (nearest >= 0).sum() >= (found >= 0).sum() else found
+                is_id = is_station_id(names[0], self.source.coords[names[0]])
+                is_usable = (found != REPEATED).all()
+                if (found >= 0).all() or (is_id and is_usable and (found >= 0).any()):
                     attempts = [(names, found, found_dims)]
                     break
-                if (found != REPEATED).all():
+                if is_usable:
                     attempts.append((names, found, found_dims))
             if attempts:
                 self._settled.add(dim)  # row numbers contradict nothing
-                return self._positions(*attempts[0], optional)
+                best = max(attempts, key=lambda attempt: (attempt[1] >= 0).sum())
+                return self._positions(*best, optional)
             self._by_position.add(dim)
         if dim in self.shared:
             return self._positions([dim], *self._find([dim]), optional)
@@ -202,6 +246,8 @@ class Matcher:
             yield place
             if ids and coords[place[0]].ndim == 1:
                 yield place + ids
+        elif len(projected := [n for n in flat if self.source.meanings[n] in ("x", "y")]) == 2:
+            yield projected
         yield from ([name] for name in flat if coords[name].dtype.kind in "OSU" and name not in ids)
         if flat and dim not in self.shared:
             yield flat
@@ -220,10 +266,28 @@ class Matcher:
             keys.append(Key(ours, theirs, key.tolerance, key.is_longitude))
         return find(keys), dims
 
+    def _nearest(self, names: list[Hashable], dim: Hashable | None) -> np.ndarray | None:
+        """For forecasts at grid points, the stations along `dim` that they were picked for."""
+        ours, theirs = [self.source.coords[n] for n in names], [self.shared[n] for n in names]
+        meant = {self.source.meanings[name] for name in names}
+        is_pair = len(names) == 2 and meant in ({*GEOGRAPHIC}, {"x", "y"})
+        if self.exact_places or not is_pair or ours[0].ndim > 1:
+            return None
+        if theirs[0].ndim > 1 or theirs[0].dims != theirs[1].dims:
+            return None
+        guess = np.arange(ours[0].size) if ours[0].size == theirs[0].size else None
+        if dim in self.shared and self.shared[dim].dims == theirs[0].dims:
+            guess = self._find([dim])[0]
+        return nearest_stations([self.key(name) for name in names], guess)
+
     def _positions(
         self, names: list[Hashable], found: np.ndarray, dims: tuple[Hashable, ...], optional: bool
     ) -> Positions:
         name, ours = names[0], self.source.coords[names[0]]
+        if ours.ndim == 1 and self.source.lists_stations(ours.dims[0]):
+            # A few places of a wrong grid coincide by chance, which ids do not.
+            needed = min(ours.size, found.size) / 2 if len(names) > 1 else 1
+            optional = optional or bool((found >= 0).sum() >= needed)
         for code in (REPEATED,) if optional else (REPEATED, MISSING):
             if (found == code).any():
                 raise self.not_found(names, found == code, dims, code)
@@ -251,7 +315,7 @@ class Matcher:
         at = tuple(spread_over(pick.values, pick.dims, dims) for pick in picks)
         slack = 0.0
         if meant in GEOGRAPHIC and not by_position:
-            slack = _STATION_SLACK_DEGREES if ours.ndim == 1 else _GRID_SLACK_DEGREES
+            slack = MOST_DEGREES if ours.ndim == 1 else _GRID_SLACK_DEGREES
         key = self.key(name)
         wrong = ~key.agree(key.source[at], spread_over(key.wanted, theirs.dims, dims), slack)
         for pick in at:

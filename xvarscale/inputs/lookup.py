@@ -102,6 +102,18 @@ def _plain(values: np.ndarray) -> np.ndarray:
     return np.asarray(np.strings.strip(values))
 
 
+def spelled_like(labels: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Ids as text if the `others` are text, and as numbers if they are numbers and these can be."""
+    labels = _plain(labels)
+    if others.dtype.kind not in "fiub":
+        return (
+            np.strings.encode(labels.astype(str))
+            if others.dtype.kind == "S"
+            else labels.astype(str)
+        )
+    return numbers if np.isfinite(numbers := _numbers(labels)).all() else labels
+
+
 def _numbers(values: np.ndarray) -> np.ndarray:
     """Station 3002 is "03002" in another file. Other text equals no number."""
     if values.dtype.kind != "U":
@@ -164,15 +176,14 @@ def _find_jointly(keys: Sequence[Key]) -> np.ndarray:
 
     size = keys[0].source.size
     columns = []  # in tolerances, so that the same place is within 1 along each
-    for key in keys:
+    turns = [360 / key.tolerance if key.is_longitude else 0 for key in keys]
+    for key, turn in zip(keys, turns, strict=True):
         both = np.concatenate([key.source.ravel(), key.wanted.ravel()])
-        if key.is_longitude:
-            radius = 1 / np.radians(key.tolerance)
-            columns += [radius * np.cos(np.radians(both)), radius * np.sin(np.radians(both))]
-        else:
-            columns.append(both / key.tolerance if key.tolerance else 2.0 * pd.factorize(both)[0])
-    points = np.nan_to_num(np.stack(columns, axis=1), nan=-1e15, posinf=1e15, neginf=-1e15)
-    tree = KDTree(points[:size], balanced_tree=False, compact_nodes=False)
+        column = both / key.tolerance if key.tolerance else 2.0 * pd.factorize(both)[0]
+        column = np.nan_to_num(column, nan=-1e15, posinf=1e15, neginf=-1e15)
+        columns.append(column % turn % turn if turn else column)  # -1e-20 % turn is turn
+    points = np.stack(columns, axis=1)
+    tree = KDTree(points[:size], balanced_tree=False, compact_nodes=False, boxsize=turns)
     distance, at = tree.query(points[size:], k=2, p=np.inf, distance_upper_bound=1)
     found = np.where(np.isfinite(distance[:, 1]), REPEATED, at[:, 0])
     return np.where(np.isfinite(distance[:, 0]), found, MISSING).reshape(keys[0].wanted.shape)
