@@ -89,7 +89,7 @@ def test_damaged_compressed_values(tmp_path, lat):
     with path.open("r+b") as file:
         file.seek(path.stat().st_size // 2)
         file.write(bytes(100))
-    assert str(path) in message(path, "cannot read 't2m'")
+    assert str(path) in message(path, "cannot read .*'t2m' is damaged")
 
 
 def test_a_file_that_changed_after_it_was_opened(tmp_path):

@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 from tests.archives.layouts import hindcast, split, write
 from xvarscale import open_archive
-from xvarscale.inputs.archive.direct import locate
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*multiple fill values")  # from xarray
 
@@ -37,11 +36,11 @@ STORAGES = {
     "packed zlib": ("i2", {"fill_value": 7, "zlib": True, **UNEVEN}, PACKED, True),
     "packed to float32": ("i2", {}, {key: np.float32(PACKED[key]) for key in PACKED}, True),
     "scaled floats": ("f4", {"fill_value": 7}, {"scale_factor": np.float32(0.1)}, True),
-    "unsigned": ("i1", {}, {"_Unsigned": "true", **PACKED}, True),
+    "unsigned": ("i1", {}, {"_Unsigned": "true", **PACKED}, False),
     "classic": ("f4", {"format": "NETCDF3_CLASSIC"}, {}, True),
     "classic records": ("i2", {"format": "NETCDF3_64BIT_OFFSET", "unlimited": True}, PACKED, True),
     "unlimited": ("f4", {"unlimited": True}, {}, True),
-    "64-bit classic": ("f4", {"format": "NETCDF3_64BIT_DATA"}, {}, False),
+    "64-bit classic": ("f4", {"format": "NETCDF3_64BIT_DATA"}, {}, True),
     "checksummed": ("f4", {"fletcher32": True}, {}, False),
     "tiny chunks": ("f4", {"chunksizes": (4, 5, 11, 13)}, {}, False),
 }
@@ -69,11 +68,13 @@ def stored(request, tmp_path_factory):
     return path, open_archive(path), xr.load_dataset(path), is_direct
 
 
-def test_whole_variable(stored):
-    path, archive, expected, is_direct = stored
+def test_whole_variable(stored, monkeypatch):
+    _, archive, expected, is_direct = stored
     xr.testing.assert_identical(archive, expected)
     assert archive.v.dtype == archive.v.values.dtype == expected.v.dtype
-    assert (locate(str(path), "v", SHAPE) is not None) == is_direct
+    if is_direct:
+        monkeypatch.delattr(netCDF4, "Dataset")
+        np.testing.assert_array_equal(archive.v, expected.v)
 
 
 @given(st.tuples(*(st.integers(0, size - 1) | st.slices(size) for size in SHAPE)))

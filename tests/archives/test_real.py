@@ -108,7 +108,7 @@ def test_grib_messages_that_repeat_or_break_off(real_data, tmp_path, caplog):
     content = (real_data / "grib_ensembles/z500_ens.grib").read_bytes()
     for name, damaged in {"twice.grib": 2 * content, "short.grib": content[:-2000]}.items():
         (tmp_path / name).write_bytes(damaged)
-        with pytest.raises(ValueError, match=f"cannot open .*{name}"):
+        with pytest.raises(ValueError, match=name):
             open_archive(tmp_path / name)
     assert not caplog.records
 

@@ -7,6 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import xarray as xr
 
+from xvarscale._compat import dask_source, is_in_memory
 from xvarscale.inputs.coordinates import chunk_count
 
 # Blocks this small are recycled by the allocator; larger ones fault in fresh pages on every read.
@@ -33,7 +34,7 @@ def streamed(array: xr.DataArray, realization: str | None) -> xr.DataArray:
         The member dim, which no chunk splits.
     """
     variable = array.variable
-    if variable.chunks is not None or variable._in_memory:  # xarray has no public test for this
+    if variable.chunks is not None or is_in_memory(variable):
         return array
     variable = variable.copy(deep=False)  # the copy has its own cache
     if variable.nbytes > TARGET_BYTES:
@@ -50,12 +51,11 @@ def read_in_chunks(array: xr.DataArray, chunks: Mapping[Hashable, tuple[int, ...
     Each task then reads its own part, which neither waits in memory nor travels between workers.
     """
     variable = array.variable
-    if not chunks or variable._in_memory:
+    if not chunks or is_in_memory(variable):
         return array
     wanted, data = [chunks[dim] for dim in array.dims], None
     if chunk_count(variable):
-        # Only an array straight from `open_archive` has its mosaic under this key.
-        source = variable.data.dask.layers.get(key := f"original-{variable.data.name}", {}).get(key)
+        source = dask_source(variable.data)  # a mosaic, if it is straight from `open_archive`
         data = source.rechunked(wanted) if hasattr(source, "rechunked") else None
     elif variable.nbytes > TARGET_BYTES:
         stored = variable.encoding.get("preferred_chunks", {})

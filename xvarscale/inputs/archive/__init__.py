@@ -2,7 +2,7 @@
 
 ``formats`` opens each file and ``parts`` notes what it holds. ``axes`` finds where each belongs,
 ``joining`` builds the variables, and a ``mosaic`` reads their blocks. Where they can,
-``netcdf`` (with ``direct``) and ``zarr`` give it a ``stored`` array, which fills a block in place.
+``netcdf`` (with ``direct``) and ``grib`` give it a ``stored`` array, which fills a block in place.
 """
 
 from xvarscale.inputs.archive.formats import expand_paths

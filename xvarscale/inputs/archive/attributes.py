@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from xvarscale.inputs.archive.parts import Part, same_entry
 from xvarscale.inputs.decoding import RANGE_KEYS
-from xvarscale.inputs.targets import extreme_of
 from xvarscale.inputs.units import conversion, units_of
 
+STEP_RANGES = "GRIB_stepRanges"  # the hours that each value covers, as in "0-3 0-6 6-9"
+ATTACHED_MODEL = "varscale_model"  # how the attributes that hold a model begin
 PACKING = ("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 LAYOUT = (
     *("chunks", "chunksizes", "contiguous", "original_shape", "preferred_chunks", "shards"),
@@ -42,7 +45,10 @@ def described(
     """Give ``joined`` what its sources agree on, such that it can be written back without loss."""
     variables = list({id(variable): variable for variable in sources.values()}.values())
     first = variables[0]
-    joined.attrs = {**agreed(each.attrs for each in variables), **_common_meaning(name, sources)}
+    joined.attrs = {**agreed(each.attrs for each in variables), **common_meaning(name, sources)}
+    model = {key for each in variables for key in each.attrs if str(key).startswith(ATTACHED_MODEL)}
+    if model - joined.attrs.keys():  # the files carry different models
+        _drop(joined.attrs, model)
     joined.encoding = agreed(each.encoding for each in variables)
     encoding = joined.encoding
     if joined.sizes != first.sizes:
@@ -64,22 +70,67 @@ def described(
     return joined
 
 
-def _common_meaning(name: Hashable, sources: Mapping[Part, xr.Variable]) -> dict[str, Any]:
-    """The units, however each file spells them. Files that hold another quantity are refused."""
+def common_meaning(name: Hashable, sources: Mapping[Part, xr.Variable]) -> dict[str, Any]:
+    """What says which quantity it is, however each file spells it. Mixed quantities are refused."""
+    meaning = _common_grib_meaning(name, sources)
     units = {units_of(variable): part for part, variable in sources.items()}
     units.pop(None, None)
-    names = {variable.attrs.get("standard_name"): part for part, variable in sources.items()}
-    names.pop(None, None)
-    usual = next(iter(units), None)
-    what = f"{name!r} in {' and '.join(part.path for part in units.values())}"
-    if any(conversion(other, usual, what) != (1, 0) for other in units):
-        raise _mixed(name, "units", units)
-    if len(names) > 1:
+    if (usual := next(iter(units), None)) is not None:
+        what = f"{name!r} in {' and '.join(part.path for part in units.values())}"
+        if any(conversion(other, usual, what) != (1, 0) for other in units):
+            raise _mixed(name, "units", units)
+        meaning["units"] = sources[units[usual]].attrs["units"]
+    if len(names := _stated("standard_name", sources)) > 1:
         raise _mixed(name, "standard_name", names)
-    extremes = {extreme_of(variable.attrs): part for part, variable in sources.items()}
-    if len(extremes.keys() - {None}) > 1:
-        raise _mixed(name, "cell_methods", extremes)
-    return {} if usual is None else {"units": sources[units[usual]].attrs["units"]}
+    if methods := _stated("cell_methods", sources):
+        parsed = [_methods_by_dim(text) for text in methods]
+        if len(agreed(parsed)) < len(set().union(*parsed)):
+            raise _mixed(name, "cell_methods", methods)
+        meaning["cell_methods"] = max(methods, key=len)
+    return meaning
+
+
+def _methods_by_dim(cell_methods: str) -> dict[str, list[str]]:
+    methods: dict[str, list[str]] = {}
+    for dims, method in re.findall(r"((?:\w+: *)+)(\w+)", re.sub(r"\(.*?\)", "", cell_methods)):
+        for dim in re.findall(r"\w+", dims):
+            methods.setdefault(dim, []).append(method)
+    return methods
+
+
+def _common_grib_meaning(name: Hashable, sources: Mapping[Part, xr.Variable]) -> dict[str, Any]:
+    """One type of level and of step, and every window."""
+    meaning = {}
+    # At the start itself, a total or an extreme is often marked as instantaneous.
+    later = {part: variable for part, variable in sources.items() if not _is_at_start(part)}
+    for key, among in (("typeOfLevel", sources), ("stepType", later)):
+        if len(found := _stated(f"GRIB_{key}", among)) > 1:
+            raise _mixed(name, key, found, _filtering(key, next(iter(found))))
+        meaning.update({f"GRIB_{key}": value for value in found})
+    windows: dict[float, dict[str, Part]] = {}
+    for text, part in _stated(STEP_RANGES, sources).items():
+        for window in text.split():
+            windows.setdefault(float(window.rpartition("-")[2]), {})[window] = part
+    for rivals in windows.values():
+        if len(rivals) > 1:
+            raise _mixed(name, "stepRange", rivals, _filtering("stepRange", [min(rivals)]))
+    if windows:
+        meaning[STEP_RANGES] = " ".join(min(windows[end]) for end in sorted(windows))
+    return meaning
+
+
+def _is_at_start(part: Part) -> bool:
+    lead = part.metadata.get(part.times.lead)
+    return lead is not None and lead.dtype.kind == "m" and not np.any(lead.values)
+
+
+def _filtering(key: str, value: Any) -> str:
+    return f"choose, as in grib_options={{'filter_by_keys': {{{key!r}: {value!r}}}}}"
+
+
+def _stated(key: str, sources: Mapping[Part, xr.Variable]) -> dict[str, Part]:
+    """The values of an attribute, each with a file that gives it."""
+    return {str(each.attrs[key]): part for part, each in sources.items() if key in each.attrs}
 
 
 def check_all_state_units(name: Hashable, sources: Mapping[Part, xr.Variable]) -> None:
@@ -89,11 +140,14 @@ def check_all_state_units(name: Hashable, sources: Mapping[Part, xr.Variable]) -
         raise _mixed(name, "units", units)
 
 
-def _mixed(name: Hashable, key: str, examples: Mapping[Any, Part]) -> ValueError:
+def _mixed(
+    name: Hashable,
+    key: str,
+    examples: Mapping[Any, Part],
+    remedy: str = "open them separately, or convert with preprocess=",
+) -> ValueError:
     found = " but ".join(f"{value!r} in {part.path}" for value, part in examples.items())
-    return ValueError(
-        f"{name!r} has the {key} {found}; open them separately, or convert with preprocess="
-    )
+    return ValueError(f"{name!r} has the {key} {found}; {remedy}")
 
 
 def _disagree(variables: list[xr.Variable], keys: Iterable[str]) -> bool:

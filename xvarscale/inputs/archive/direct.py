@@ -1,7 +1,7 @@
 """Stored values of a netCDF variable, read without the process-wide HDF5 lock.
 
-pyfive (netCDF-4) and SciPy (classic) say where a variable's bytes lie. Reading and inflating them
-releases the GIL, so threads read in parallel.
+pyfive (netCDF-4) or the header (classic) says where a variable's bytes lie. Reading and inflating
+them releases the GIL, so threads read in parallel.
 """
 
 from __future__ import annotations
@@ -10,20 +10,19 @@ import itertools
 import math
 import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BufferedReader
 from pathlib import Path
 
 import numpy as np
 from isal import isal_zlib  # twice as fast as zlib
 
-from xvarscale.inputs.archive.boxes import Box, crossed_chunks
+from xvarscale.inputs.archive.stored import Box
 
 # A part of the output, and the stored values for it. They are one array if read in place.
 Pieces = Iterator[tuple[np.ndarray, np.ndarray]]
 
-HDF5_SIGNATURE = b"\x89HDF"
-CLASSIC_SIGNATURES = (b"CDF\x01", b"CDF\x02")  # the ones SciPy reads
+CLASSIC_TYPES = ("", "i1", "S1", ">i2", ">i4", ">f4", ">f8", "u1", ">u2", ">u4", ">i8", ">u8")
 DEFLATE, SHUFFLE = 1, 2  # HDF5's filter numbers
 KNOWN_PIPELINES = ((), (SHUFFLE,), (DEFLATE,), (SHUFFLE, DEFLATE))
 # Below this, a Python loop over stored chunks costs more than the lock does.
@@ -44,6 +43,11 @@ class Strided:
     def contiguous(cls, shape: tuple[int, ...], dtype: np.dtype, offset: int) -> Strided:
         strides = (dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
         return cls(dtype, offset, tuple(strides))
+
+    def end(self, shape: tuple[int, ...]) -> int:
+        """The length of a file that just holds all the values."""
+        last = sum((size - 1) * step for size, step in zip(shape, self.strides, strict=True))
+        return self.offset + last + self.dtype.itemsize if all(shape) else 0
 
     def pieces(self, file: BufferedReader, box: Box, out: np.ndarray) -> Pieces:
         strides = self.strides
@@ -83,7 +87,8 @@ class Chunked:
     extents: np.ndarray  # over the grid of chunks: the first byte of each, and its length
 
     def pieces(self, file: BufferedReader, box: Box, out: np.ndarray) -> Pieces:
-        for position, in_chunk, in_box in crossed_chunks(box, self.chunk):
+        for crossing in itertools.product(*map(_crossed_chunks, box, self.chunk)):
+            position, in_chunk, in_box = zip(*crossing, strict=True)
             first, size = self.extents[position].tolist()
             if self.filters:
                 stored = np.empty(size, np.uint8)
@@ -105,32 +110,36 @@ class Chunked:
         return octets.view(self.dtype).reshape(self.chunk)
 
 
-def locate(path: str, name: str, shape: tuple[int, ...]) -> Strided | Chunked | None:
+def _crossed_chunks(span: slice, length: int) -> Iterator[tuple[int, slice, slice]]:
+    """For each stored chunk that a span meets: its number, and their overlap in each of them."""
+    for corner in range(span.start - span.start % length, span.stop, length):
+        first, stop = max(span.start, corner), min(span.stop, corner + length)
+        in_chunk = slice(first - corner, stop - corner)
+        yield corner // length, in_chunk, slice(first - span.start, stop - span.start)
+
+
+def locate(path: Path, name: str, shape: tuple[int, ...]) -> Strided | Chunked | None:
     """Find a variable's bytes, or return None if it is one for the netCDF library."""
-    with Path(path).open("rb") as file:
-        signature = file.read(4)
+    with path.open("rb") as file:
+        if file.read(3) == b"CDF":
+            return classic_layouts(file).get(name)
     try:
-        if signature == HDF5_SIGNATURE:
-            return _locate_in_hdf5(path, name, shape)
-        if signature in CLASSIC_SIGNATURES:
-            return _locate_in_classic(path, name)
-    except Exception:  # both readers refuse features they lack with errors of any type
+        return _locate_in_hdf5(path, name, shape)
+    except Exception:  # pyfive refuses features it lacks with errors of any type
         return None
-    return None
 
 
-def _locate_in_hdf5(path: str, name: str, shape: tuple[int, ...]) -> Strided | Chunked | None:
+def _locate_in_hdf5(path: Path, name: str, shape: tuple[int, ...]) -> Strided | Chunked | None:
     import pyfive
 
-    with pyfive.File(path) as file:
+    with pyfive.File(str(path)) as file:
         dataset = file[name]
     storage = dataset.id
     if dataset.shape != shape:  # written only part of the way along an unlimited dim
         return None
     if dataset.chunks is None:
-        first = storage.data_offset
-        is_written = first + math.prod(shape) * dataset.dtype.itemsize <= Path(path).stat().st_size
-        return Strided.contiguous(shape, dataset.dtype, first) if is_written else None
+        layout = Strided.contiguous(shape, dataset.dtype, storage.data_offset)
+        return layout if layout.end(shape) <= path.stat().st_size else None  # or never written
 
     chunk = tuple(dataset.chunks)
     filters = tuple(entry["filter_id"] for entry in storage.filter_pipeline or ())
@@ -146,19 +155,49 @@ def _locate_in_hdf5(path: str, name: str, shape: tuple[int, ...]) -> Strided | C
     return Chunked(chunk, dataset.dtype, filters, extents) if extents.all() else None
 
 
-def _locate_in_classic(path: str, name: str) -> Strided:
-    from scipy.io import netcdf_file
+def classic_layouts(file: BufferedReader) -> dict[str, Strided]:
+    """Where each variable of a classic file lies, which the netCDF library does not tell.
 
-    with netcdf_file(path, mmap=True) as file:
-        # No view may outlive this line, or SciPy cannot close its map.
-        return _place_in_map(file.variables[name].data)
+    The header is that of the NetCDF User's Guide, "File Format Specifications", or of CDF-5.
+    """
+    file.seek(3)
+    version = file.read(1)[0]
 
+    def number(width: int = 8 if version == 5 else 4) -> int:
+        return int.from_bytes(padded(width), "big")
 
-def _place_in_map(view: np.ndarray) -> Strided:
-    whole = view
-    while isinstance(whole.base, np.ndarray):
-        whole = whole.base
-    return Strided(view.dtype, view.ctypes.data - whole.ctypes.data, view.strides)
+    def padded(size: int) -> bytes:
+        if len(content := file.read(size + -size % 4)) < size:
+            raise OSError("it is cut short")
+        return content[:size]
+
+    def names_in_list() -> Iterator[str]:
+        number(4)  # says what kind of list it is
+        return (padded(number()).decode(errors="replace") for _ in range(number()))
+
+    def dtype() -> np.dtype:
+        return np.dtype(CLASSIC_TYPES[number(4)])
+
+    def skip_attributes() -> None:
+        for _ in names_in_list():
+            padded(dtype().itemsize * number())
+
+    number()  # of records
+    lengths = [number() for _ in names_in_list()]  # 0 for the dim of records
+    skip_attributes()
+    layouts, record_bytes = {}, {}
+    for name in names_in_list():
+        shape = tuple(lengths[number()] for _ in range(number()))
+        skip_attributes()
+        stored, _size, offset = dtype(), number(), number(4 if version == 1 else 8)
+        layouts[name] = Strided.contiguous(shape, stored, offset)
+        if shape[:1] == (0,):
+            record_bytes[name] = layouts[name].strides[0]
+    if len(record_bytes) > 1:  # they are interleaved, each padded
+        record = sum(size + -size % 4 for size in record_bytes.values())
+        for name in record_bytes:
+            layouts[name] = replace(layouts[name], strides=(record, *layouts[name].strides[1:]))
+    return layouts
 
 
 def _read_into(buffer: np.ndarray, file: BufferedReader, offset: int) -> None:

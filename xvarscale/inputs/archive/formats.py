@@ -11,7 +11,6 @@ from typing import Any
 
 import xarray as xr
 
-from xvarscale.inputs.archive.grib import open_grib
 from xvarscale.inputs.archive.netcdf import open_netcdf
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -44,6 +43,8 @@ def open_file(path: Path, grib_options: Mapping[str, Any]) -> list[xr.Dataset]:
             return [_with_times(_open_zarr, path)]
         if _is_grib(path):
             _require("cfgrib", "grib", path)
+            from xvarscale.inputs.archive.grib import open_grib
+
             return open_grib(path, grib_options)
         return [_with_times(open_netcdf, path)]
     except PermissionError:
@@ -78,6 +79,7 @@ def _open_zarr(path: Path, decode_times: bool) -> xr.Dataset:
     if not any((path / marker).exists() for marker in ZARR_MARKERS):
         raise ValueError(f"it is a folder but no zarr store; name its files, as '{path}/*.nc'")
     _require("zarr", "zarr", path)
-    from xvarscale.inputs.archive.zarr import open_zarr
-
-    return open_zarr(path, decode_times)
+    # Consolidated metadata is optional, can be stale, and saves little on a local disk.
+    return xr.open_dataset(
+        path, engine="zarr", consolidated=False, decode_times=decode_times, cache=False
+    )

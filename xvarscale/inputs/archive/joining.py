@@ -10,7 +10,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xvarscale.inputs.archive.attributes import agreed, check_all_state_units, described
+from xvarscale.inputs.archive.attributes import (
+    agreed,
+    check_all_state_units,
+    common_meaning,
+    described,
+)
 from xvarscale.inputs.archive.axes import Axis
 from xvarscale.inputs.archive.mosaic import Disagreement, Mosaic, Tile
 from xvarscale.inputs.archive.parts import Part, Variables, bounds_names, name_files, same_values
@@ -28,7 +33,9 @@ LABELLING = "a file whose name alone says which start or member it is needs prep
 
 def join(parts: Sequence[Part], axes: Sequence[Axis], chunks: Mapping[Hashable, int]) -> xr.Dataset:
     """Build the Dataset: metadata in memory and fields in Dask."""
-    metadata = _by_name(parts, "metadata")
+    metadata, field_sources = _by_name(parts, "metadata"), _by_name(parts, "fields")
+    for name, sources in field_sources.items():
+        common_meaning(name, sources)  # mixed quantities first: they would pass for other faults
     levels = {
         name: metadata.pop(name) for name in list(metadata) if _is_level(name, metadata, axes)
     }
@@ -36,7 +43,7 @@ def join(parts: Sequence[Part], axes: Sequence[Axis], chunks: Mapping[Hashable, 
     _check_sizes(parts, axes)
 
     fields = {}
-    for name, sources in _by_name(parts, "fields").items():
+    for name, sources in field_sources.items():
         fields[name] = _join_field(name, sources, axes, chunks)
         for level, values in levels.items():
             if (value := values.get(next(iter(sources)))) is not None:
@@ -143,10 +150,13 @@ def _duplicates(mosaic: Mosaic, axes: Sequence[Axis]) -> ValueError:
         if all(position in tile.positions[dim] for dim, position in place.items())
     ]
     where = ", ".join(f"{axis.name} = {axis.labels[place[axis.dim]]}" for axis in axes)
-    return ValueError(
-        f"{paths[0]} and {paths[1]} both hold {mosaic.name!r} for "
-        f"{where or 'the same times and members'}. Leave one out; {LABELLING}"
-    )
+    what = f"{mosaic.name!r} for {where or 'the same times and members'}"
+    if paths[0] == paths[1]:
+        return ValueError(
+            f"{paths[0]} holds {what} twice. Name each file once; among GRIB messages, remove the "
+            "repeats or choose with grib_options={'filter_by_keys': ...}"
+        )
+    return ValueError(f"{paths[0]} and {paths[1]} both hold {what}. Leave one out; {LABELLING}")
 
 
 def _join_metadata(metadata: Mapping[Hashable, Sources], axes: Sequence[Axis]) -> Variables:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import bisect
 import math
 import uuid
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xvarscale.inputs.archive.boxes import as_slice, outer_index, surrounding_box
+from xvarscale._compat import lazily_indexed, untouched_source
 from xvarscale.inputs.archive.parts import same_values
-from xvarscale.inputs.archive.stored import StoredArray, unread
+from xvarscale.inputs.archive.stored import StoredArray, surrounding_box
 from xvarscale.inputs.chunking import block_shape, is_worth_reading
 from xvarscale.inputs.decoding import valid_limits
 
@@ -44,7 +46,7 @@ class Tile:
         self.path, self.positions = path, positions
         self.dims, self.shape, self.dtype = variable.dims, variable.shape, variable.dtype
         self.stored_chunks = variable.encoding.get("preferred_chunks", {})
-        self.source = variable if (stored := unread(variable)) is None else stored
+        self.source = variable if (stored := untouched_source(variable)) is None else stored
 
     def write(self, box: Mapping[Hashable, slice], block: np.ndarray) -> np.ndarray:
         """Fill in this tile's part of a block. Returns the block, or values that replace it."""
@@ -54,8 +56,8 @@ class Tile:
             inside = np.flatnonzero((positions >= box[dim].start) & (positions < box[dim].stop))
             if not inside.size:
                 return block
-            taken[dim] = as_slice(inside)
-            placed[dim] = as_slice(positions[inside] - box[dim].start)
+            taken[dim] = _as_slice(inside)
+            placed[dim] = _as_slice(positions[inside] - box[dim].start)
         key, place = tuple(taken[dim] for dim in self.dims), tuple(placed.values())
         is_view = all(isinstance(index, slice) for index in (*key, *place))
 
@@ -65,20 +67,27 @@ class Tile:
                 own = (slice(None) if dim in self.dims else 0 for dim in box)
                 order = [dim for dim in box if dim in self.dims]
                 part = block[(*place, ...)][(*own, ...)]
-                source.read(key, part.transpose([order.index(dim) for dim in self.dims]))
+                with self._naming_the_file():
+                    source.read(key, part.transpose([order.index(dim) for dim in self.dims]))
                 return block
-            source = xr.Variable(self.dims, source.lazy())
-        try:
+            source = xr.Variable(self.dims, lazily_indexed(source))
+        with self._naming_the_file():
             values = source[key].load().set_dims(list(box)).values
-        except (RuntimeError, OSError, EOFError) as error:  # from a codec, which names no file
-            raise ValueError(f"cannot read {self.path}: {error}") from error
         if self.limits is not None:
             lowest, highest = map(np.float64, self.limits)
             values = np.where((values < lowest) | (values > highest), np.nan, values)
         if is_view and (values.shape, values.dtype) == (block.shape, block.dtype):
             return values
-        block[outer_index(place, values.shape)] = values
+        block[_outer_index(place, values.shape)] = values
         return block
+
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+            Path(self.path).stat()  # zarr takes the chunks of a store that is gone for gaps
+        except (RuntimeError, OSError, EOFError, ValueError) as error:
+            raise ValueError(f"cannot read {self.path}: {error}") from error
 
 
 class Mosaic:
@@ -196,6 +205,25 @@ def with_gaps(dtype: np.dtype) -> tuple[np.dtype, Any]:
     if dtype.kind in "biuf":
         return np.result_type(dtype, np.float32), np.nan
     return dtype, {"S": b"", "U": ""}.get(dtype.kind, np.nan)
+
+
+def _as_slice(indices: np.ndarray) -> Any:
+    """``indices`` as a slice if they are consecutive, which is far quicker to index with."""
+    if indices.size == 1 or (np.diff(indices) == 1).all():
+        return slice(int(indices[0]), int(indices[-1]) + 1)
+    return indices
+
+
+def _outer_index(indices: Sequence[Any], shape: Sequence[int]) -> tuple[Any, ...]:
+    """An index in which each array acts on its own axis, as slices do."""
+    if sum(not isinstance(index, slice) for index in indices) < 2:
+        return tuple(indices)
+    return np.ix_(
+        *(
+            (index.start or 0) + np.arange(size) if isinstance(index, slice) else index
+            for index, size in zip(indices, shape, strict=True)
+        )
+    )
 
 
 def _span(positions: np.ndarray) -> tuple[int, int]:

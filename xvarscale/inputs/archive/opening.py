@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -80,19 +81,31 @@ def open_archive(
                 dataset.encoding["source"] = str(path)
                 dataset = dataset if preprocess is None else preprocess(_indexed(dataset))
                 found.update(dict.fromkeys(field_names(dataset)))
-                if wanted is None or set(wanted) & set(dataset.data_vars):
-                    dataset = dataset if wanted is None else keep_only(dataset, wanted)
-                    parts.append(describe(str(path), dataset, realization, seen))
+                if wanted is not None:
+                    kept = {
+                        name: asked
+                        for name in dataset.data_vars
+                        for asked in _names_of(name, dataset).intersection(wanted)
+                    }
+                    if not kept:
+                        continue
+                    found.update(dict.fromkeys(kept.values()))
+                    dataset = keep_only(dataset, kept)
+                parts.append(describe(str(path), dataset, realization, seen))
     if missing := [name for name in wanted or () if name not in found]:
         raise KeyError(f"the files have no variable {missing[0]!r}; they have {list(found)}")
     if not parts:
         raise ValueError(f"nothing is selected from {paths}; check variables= and grib_options=")
 
-    return _assemble(parts, realization, _listed(along), chunks or {})
+    return _assemble(parts, realization, _listed(along), chunks or {}, wanted or [])
 
 
 def _assemble(
-    parts: list[Part], realization: str | None, along: list[str], chunks: Mapping[Hashable, int]
+    parts: list[Part],
+    realization: str | None,
+    along: list[str],
+    chunks: Mapping[Hashable, int],
+    wanted: list[str],
 ) -> xr.Dataset:
     if realization is not None and all(part.member != realization for part in parts):
         raise ValueError(
@@ -103,12 +116,28 @@ def _assemble(
     by_valid_time = any(part.times.valid in along for part in parts)
     if not by_valid_time and any(start in along or varies(start, parts) for start in starts):
         parts = with_leads(parts)
-    archive = join(parts, find_axes(parts, along), chunks)
+    archive = _with_plain_names(join(parts, find_axes(parts, along), chunks), wanted)
     if unknown := [dim for dim in chunks if dim not in archive.dims]:
         raise ValueError(f"chunks names {unknown}, but the dims are {list(archive.dims)}")
     if len(sources := {part.path for part in parts}) == 1:
         archive.encoding["source"] = sources.pop()
     return archive
+
+
+def _names_of(name: Hashable, dataset: xr.Dataset) -> set[Hashable]:
+    """A variable's name and, for the mean or spread of a GRIB parameter, the parameter's."""
+    parameter = dataset.variables[name].attrs.get("GRIB_cfVarName")
+    return {name, parameter} if name in (f"{parameter}_mean", f"{parameter}_stddev") else {name}
+
+
+def _with_plain_names(archive: xr.Dataset, wanted: list[str]) -> xr.Dataset:
+    """A GRIB ensemble mean that is all there is of its parameter goes by the parameter's name."""
+    parameters = {
+        name: each.attrs.get("GRIB_cfVarName") for name, each in archive.variables.items()
+    }
+    counts = Counter(parameters.values())
+    lone = {f"{name}_mean": name for name in parameters.values() if name and counts[name] == 1}
+    return archive.rename_vars({k: v for k, v in lone.items() if k in archive and k not in wanted})
 
 
 def _indexed(dataset: xr.Dataset) -> xr.Dataset:

@@ -2,39 +2,43 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from xarray.backends import BackendArray
-from xarray.core import indexing
 
-from xvarscale.inputs.archive.boxes import Box, surrounding_box
 from xvarscale.inputs.decoding import default_fill, has_integer_gaps
 
+Box = tuple[slice, ...]  # a start and a stop along every axis
+Stamp = tuple[int, int]  # a file's size and modification time
 
-class StoredArray(BackendArray):
-    """An unread variable, whose values can be read straight into a part of a block."""
 
-    def __init__(self, shape: tuple[int, ...], packing: Packing) -> None:
-        self.shape, self.dtype, self.packing = shape, packing.dtype, packing
+class StoredArray:
+    """An unread variable, whose values can be read straight into a part of a block.
 
-    def lazy(self) -> Any:
-        """Data for a Variable. Assigning to it changes a copy, as with xarray's own files."""
-        indexable: Any = indexing.LazilyIndexedArray(self)
-        return indexing.CopyOnWriteArray(indexable)
+    It pickles as its address, and opens its file for each read.
+    """
 
-    def read(self, box: Box, out: np.ndarray) -> None:
+    def __init__(self, path: Path, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.path, self.stamp, self.shape, self.dtype = path, stamp_of(path), shape, dtype
+
+    def fill(self, box: Box, out: np.ndarray) -> None:
         """Write the values in ``box`` to ``out``."""
         raise NotImplementedError
 
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
-        support = indexing.IndexingSupport.BASIC
-        return indexing.explicit_indexing_adapter(key, self.shape, support, self._select)
+    def read(self, box: Box, out: np.ndarray) -> None:
+        """`fill`, from the file as it was when it was opened."""
+        try:
+            self.fill(box, out)
+        finally:
+            if stamp_of(self.path) != self.stamp:
+                raise ValueError(f"{self.path} has changed since it was opened; open it again")
 
-    def _select(self, key: tuple[int | slice, ...]) -> np.ndarray:
+    def __getitem__(self, key: tuple[int | slice, ...]) -> np.ndarray:
         box, within = surrounding_box(key, self.shape)
         out = np.empty([span.stop - span.start for span in box], self.dtype)
         if out.size:
@@ -42,14 +46,28 @@ class StoredArray(BackendArray):
         return out[within]
 
 
-def unread(variable: xr.Variable) -> StoredArray | None:
-    """What a variable reads from, if it is all of one of these and nothing was done to it."""
-    data = variable._data
-    data = data.array if isinstance(data, indexing.CopyOnWriteArray) else data
-    if isinstance(data, indexing.LazilyIndexedArray) and isinstance(data.array, StoredArray):
-        is_whole = all(isinstance(at, slice) and at.step in (None, 1) for at in data.key.tuple)
-        return data.array if is_whole and data.shape == data.array.shape else None
-    return None
+def stamp_of(path: Path) -> Stamp:
+    """What changes when a file is written to."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def surrounding_box(
+    key: Sequence[int | slice], shape: Sequence[int]
+) -> tuple[Box, tuple[Any, ...]]:
+    """The smallest box around a selection, and the index that picks the selection from it."""
+    box: list[slice] = []
+    within: list[int | slice] = []
+    for index, size in zip(key, shape, strict=True):
+        if isinstance(index, slice):
+            chosen = range(size)[index]
+            first, last = sorted((chosen[0], chosen[-1])) if chosen else (0, -1)
+            within.append(slice(None, None, chosen.step))
+        else:
+            first = last = range(size)[index]
+            within.append(0)
+        box.append(slice(first, last + 1))
+    return tuple(box), (*within, ...)
 
 
 @dataclass(frozen=True)
@@ -107,7 +125,7 @@ class Packing:
             out[...] = values
 
     def _typed(self, number: Any, default: int) -> np.generic:
-        """A scale or offset in the precision that NumPy would work in: zarr's have no dtype."""
+        """A scale or offset in the precision that NumPy would work in."""
         number = default if number is None else number
         number = np.asarray(number).item() if np.ndim(number) else number
         return np.result_type(self.dtype, number).type(number)

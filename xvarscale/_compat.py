@@ -1,0 +1,79 @@
+"""Every use of another library's private API. `tests/test_compat.py` tries each."""
+
+from __future__ import annotations
+
+import os
+import sys
+import threading
+from typing import Any
+
+import xarray as xr
+from xarray.backends.common import ArrayWriter as ArrayWriter
+from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
+from xarray.core import indexing
+
+# The netCDF library is not thread-safe, so whoever calls it must share xarray's lock.
+NETCDF_LOCK = NETCDF4_PYTHON_LOCK
+
+
+def is_in_memory(variable: xr.Variable) -> bool:
+    """Whether a variable is backed by neither Dask nor a file that is still unread."""
+    return variable._in_memory
+
+
+class _BackendArray(xr.backends.BackendArray):
+    def __init__(self, source: Any) -> None:
+        self.source, self.shape, self.dtype = source, source.shape, source.dtype
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        support = indexing.IndexingSupport.BASIC
+        return indexing.explicit_indexing_adapter(key, self.shape, support, self.source.__getitem__)
+
+
+def lazily_indexed(source: Any) -> Any:
+    """Data for a Variable, read on demand from a ``source`` that takes integers and slices.
+
+    Assigning to it changes a copy, as with xarray's own files.
+    """
+    indexable: Any = indexing.LazilyIndexedArray(_BackendArray(source))
+    return indexing.CopyOnWriteArray(indexable)
+
+
+def untouched_source(variable: xr.Variable) -> Any:
+    """What `lazily_indexed` was given, if the variable is still all of it, unread; or None."""
+    data = variable._data
+    data = data.array if isinstance(data, indexing.CopyOnWriteArray) else data
+    if isinstance(data, indexing.LazilyIndexedArray) and isinstance(data.array, _BackendArray):
+        is_whole = all(isinstance(at, slice) and at.step in (None, 1) for at in data.key.tuple)
+        return data.array.source if is_whole and data.shape == data.array.shape else None
+    return None
+
+
+def dask_source(array: Any) -> Any:
+    """What `dask.array.from_array` was given, if nothing was done to its result; or None."""
+    key = f"original-{array.name}"
+    return array.dask.layers.get(key, {}).get(key)
+
+
+def grib_messages(array: Any) -> tuple[int, dict[tuple[int, ...], Any]]:
+    """Of cfgrib's unread array: how many dims tell messages apart, and where each message lies."""
+    offsets = {place: found[0] for place, found in array.field_id_index.items()}
+    return len(array.shape) - array.geo_ndim, offsets
+
+
+def cftime_type(calendar: str) -> type:
+    """The subclass of `cftime.datetime` for a calendar, which is how xarray tells them apart."""
+    from cftime._cftime import DATE_TYPES
+
+    return DATE_TYPES[calendar]
+
+
+def _forget_dask_threads() -> None:
+    """A forked child has none of its parent's threads, and Dask would wait for them for ever."""
+    if threaded := sys.modules.get("dask.threaded"):
+        threaded.pools.clear()
+        vars(threaded).update(default_pool=None, pools_lock=threading.Lock())
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_dask_threads)
