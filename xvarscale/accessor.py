@@ -35,7 +35,7 @@ class VarScaleAccessor(Generic[Data]):
         self,
         target: Target,
         *,
-        method: Literal["nll", "ratio", "emos"] = "nll",
+        method: Literal["auto", "nll", "ratio", "emos"] = "auto",
         variables: Names = None,
         mean: str | None = None,
         stddev: str | None = None,
@@ -51,7 +51,7 @@ class VarScaleAccessor(Generic[Data]):
     ) -> Model:
         """Fit a factor θ on the stddev, for each variable and feature cell.
 
-        With error e and ensemble variance v (divided by the number of members), the default method
+        With error e and ensemble variance v (divided by the number of members), variance scaling
         gives θ² = mean(e²/v), the Gaussian maximum-likelihood factor (Levi et al. 2019,
         arXiv:1905.11659). Missing members are skipped. Cases without an observation, and for
         ``nll`` those with zero spread, are left out and counted.
@@ -64,7 +64,9 @@ class VarScaleAccessor(Generic[Data]):
             ``X_obs`` or ``obs_X`` for each forecast X.
         method
             ``"nll"`` is variance scaling. ``"ratio"`` matches the mean variance to the mean
-            squared error. ``"emos"`` also corrects the mean and adds a variance floor.
+            squared error. ``"auto"`` is variance scaling, except where a few tiny spreads would
+            decide θ, as with rain: there it is ``"ratio"``. ``"emos"`` also corrects the mean and
+            adds a variance floor.
         variables
             The forecasts to fit. By default, every variable with the member dim.
         mean, stddev, variance
@@ -125,7 +127,7 @@ class VarScaleAccessor(Generic[Data]):
         valid_time: str | xr.DataArray | None = None,
         sample: Names = None,
     ) -> Model:
-        """A new ``nll`` or ``ratio`` model that has also seen this data.
+        """A new model that has also seen this data. An ``emos`` model must be fitted again.
 
         Times that overlap the model's training periods are an error.
 
@@ -304,7 +306,7 @@ class VarScaleAccessor(Generic[Data]):
         *,
         folds: int | str = 5,
         forward: bool = False,
-        methods: str | Sequence[str] = ("nll", "ratio", "emos"),
+        methods: str | Sequence[str] = ("auto", "nll", "ratio", "emos"),
         by: Names = None,
         confidence: float = 0.95,
         scores: Names = None,

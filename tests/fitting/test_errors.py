@@ -57,7 +57,7 @@ def test_a_lazy_fit_without_cases_raises_when_computed(ds):
 
 def test_nll_on_three_members_points_to_ratio():
     with pytest.warns(UserWarning, match="method='ratio'") as caught:
-        simulate(20, 3, 1).varscale.fit("obs")
+        simulate(20, 3, 1).varscale.fit("obs", method="nll")
     assert caught[0].filename == __file__
 
 

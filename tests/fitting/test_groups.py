@@ -23,7 +23,9 @@ def test_each_group_is_fitted_alone(ds, field, data):
     feature = data.draw(st.sampled_from([["row", "column"], ["row"], []]))
     sample = [dim for dim in ("time", "row", "column") if dim not in feature]
     lazy = data.draw(chunked(ds))
-    model = lazy.varscale.fit("obs", groupby=f"time.{field}", feature=feature).compute()
+    model = lazy.varscale.fit(
+        "obs", method="nll", groupby=f"time.{field}", feature=feature
+    ).compute()
     for label, group in ds.groupby(f"time.{field}"):
         theta, count = theta_and_count(group.x, group.obs, sample)
         assert_close(model.theta.sel({field: label}), theta)

@@ -141,7 +141,13 @@ def test_threads_within_and_between_fits(order, feature):
 )
 def test_real_forecasts(real_data, client, name, theta):
     with xr.open_dataset(real_data / "paired" / f"{name}.nc") as ds:
-        lazy = ds.chunk(time=-(-ds.sizes["time"] // 3), member=2).varscale.fit("obs", feature=[])
-        models = ds.varscale.fit("obs", feature=[]), lazy.compute(), lazy.compute(scheduler=client)
+        lazy = ds.chunk(time=-(-ds.sizes["time"] // 3), member=2).varscale.fit(
+            "obs", method="nll", feature=[]
+        )
+        models = (
+            ds.varscale.fit("obs", method="nll", feature=[]),
+            lazy.compute(),
+            lazy.compute(scheduler=client),
+        )
     for model in models:
         assert model.theta == pytest.approx(theta, abs=1e-7)

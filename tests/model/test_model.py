@@ -36,7 +36,7 @@ def counted(ds):
 
 def test_it_knows_how_it_was_fitted(ds):
     model = ds.varscale.fit("obs")
-    assert (model.method, model.realization, model.sample) == ("nll", "member", ("time",))
+    assert (model.method, model.realization, model.sample) == ("auto", "member", ("time",))
     assert (model.feature, model.ensemble_size, model.units) == (("step", "lat", "lon"), 11, "K")
     assert model.periods == (("2019-01-03T00:00:00", "2019-03-21T00:00:00"),)
     assert model.bounds is None

@@ -49,7 +49,7 @@ def test_converted_theta_is_that_of_a_fit_at_the_new_size():
 @pytest.mark.filterwarnings("ignore:.*has 3 members")
 @pytest.mark.parametrize(("trained", "size"), [(3, 11), (11, 3)])
 def test_nll_does_not_convert_three_members(trained, size):
-    model, new = simulate(50, trained, 1).varscale.fit("obs"), simulate(5, size, 1)
+    model, new = simulate(50, trained, 1).varscale.fit("obs", method="nll"), simulate(5, size, 1)
     with pytest.raises(ValueError, match="method='ratio'"):
         new.varscale.transform(model)
     stddev = new.varscale.transform(model, convert=False).x_stddev

@@ -26,9 +26,6 @@ def model_of_arrays(
     """A model whose dims are known by position. Without ``totals`` it holds θ alone."""
     shape = theta.squeeze().shape
     dims = tuple(feature_dims(len(shape)))
-    arrays = {"theta": theta}
-    if totals is not None:
-        arrays = from_sums("nll", complete(dict(totals), ensemble_size))
     settings = Settings(
         "nll",
         dims,
@@ -36,6 +33,9 @@ def model_of_arrays(
         realization="realization" if ensemble_size else None,
         ensemble_size=ensemble_size or None,
     )
+    arrays = {"theta": theta}
+    if totals is not None:
+        arrays = from_sums(settings, complete(dict(totals), ensemble_size))
     labels = {} if columns is None or not dims else {dims[0]: columns.to_flat_index().to_numpy()}
     fit = Fitted(settings, xr.Coordinates(labels), shape, _reshaped(arrays, theta.shape, shape))
     return Model({UNNAMED: fit})
@@ -62,10 +62,11 @@ def theta_of(model: Model) -> tuple[np.ndarray, pd.Index | None]:
             f"The model has the variables {list(model)}, and the estimator holds one. Choose it: "
             f"`VarianceScaling.from_model(model[{model.variables[0]!r}])`."
         )
-    if model.method != "nll" or model.groupby is not None:
+    if model.method not in ("auto", "nll") or model.groupby is not None:
         raise ValueError(
             f"The model has method={model.method!r} and groupby={model.groupby!r}, and the "
-            "estimator holds only nll without groups. Apply it with `ds.varscale.transform(model)`."
+            "estimator holds only auto or nll without groups. Apply it with "
+            "`ds.varscale.transform(model)`."
         )
     theta = model.theta.squeeze()
     columns = theta.indexes.get(theta.dims[0]) if theta.ndim == 1 else None

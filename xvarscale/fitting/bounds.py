@@ -76,7 +76,7 @@ def excess(observed: xr.Variable, weight: xr.Variable | None, bounds: Bounds | N
 
 def _excess_of(bounds: np.ndarray, values: np.ndarray) -> np.ndarray:
     sums = sum_excess(readable(np.asarray(values)).ravel("K"), *bounds)
-    return np.array(sums, ndmin=values.ndim + 1)
+    return np.array(sums[:3], ndmin=values.ndim + 1)
 
 
 def _named(blocks: np.ndarray) -> Arrays:

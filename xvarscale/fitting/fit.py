@@ -43,7 +43,7 @@ def fit(
     data: xr.Dataset | xr.DataArray,
     target: Any,
     *,
-    method: str = "nll",
+    method: str = "auto",
     weights: xr.DataArray | None = None,
     groupby: str | None = None,
     window: int | None = None,
@@ -173,7 +173,7 @@ def from_totals(settings: Settings, totals: Partial) -> Arrays:
     else:
         reach = (settings.window or 1) // 2
         sums = {name: add_neighbours(values, reach) for name, values in totals.sums.items()}
-    return from_sums(settings.method, complete(sums, settings.ensemble_size or 0))
+    return from_sums(settings, complete(sums, settings.ensemble_size or 0))
 
 
 def fit_emos(training: Training, moments: Any) -> dict[str, Any]:

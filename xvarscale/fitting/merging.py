@@ -20,7 +20,7 @@ from xvarscale.inputs.gather import are_in_order
 from xvarscale.inputs.labels import locate
 from xvarscale.inputs.units import conversion
 from xvarscale.kernels.threads import cores, run_in_threads
-from xvarscale.methods import nll
+from xvarscale.methods import auto, nll
 from xvarscale.methods.sums import SUMS, WEIGHTED_SUMS
 from xvarscale.model import Fitted, Model, Settings
 from xvarscale.model.fitted import EXCESS, Arrays, from_sums
@@ -48,7 +48,7 @@ class Part(NamedTuple):
 
 
 def merge(models: Iterable[Model]) -> Model:
-    """Combine ``nll`` or ``ratio`` models into the one that all their data would have given.
+    """Combine models of θ alone into the one that all their data would have given.
 
     Parameters
     ----------
@@ -141,8 +141,8 @@ def _remembered_roles(
 def _check_has_sums(name: str, fit: Fitted) -> None:
     if fit.settings.method == "emos" or "sum_weight" not in fit.names:
         raise ValueError(
-            f"The model of {name!r} cannot take more data: only nll and ratio models fitted here "
-            "follow from their sums. Fit again on all the data."
+            f"The model of {name!r} cannot take more data: only auto, nll and ratio models "
+            "fitted here follow from their sums. Fit again on all the data."
         )
 
 
@@ -165,8 +165,21 @@ def _merge(name: str, fits: Sequence[Fitted], decay: float = 1.0) -> Fitted:
             where = (groups.reshape((-1,) + (1,) * len(fit.settings.feature)), *where)
         scale, _ = conversion(fit.settings.units, settings.units, name)
         parts.append(Part(where, fit.shape, scale, decay if fit is first else 1.0))
-    arrays = later(partial(_add, settings, shape, parts), *(fit.arrays for fit in fits))
+    arrays = later(partial(_add, settings, shape, parts), *(_sums(fit, settings) for fit in fits))
     return Fitted(settings, coords, shape, arrays)
+
+
+def _sums(fit: Fitted, merged: Settings) -> Any:
+    """A fit's arrays. Beside larger ensembles, nll leaves out those of under four members."""
+    is_small = auto.has_too_few_members
+    if is_small(fit.settings.ensemble_size) and not is_small(merged.ensemble_size):
+        return later(_without_nll, fit.arrays)
+    return fit.arrays
+
+
+def _without_nll(arrays: Arrays) -> Arrays:
+    emptied = {name: 0 * arrays[name] for name in SUMS if name.startswith("nll_")}
+    return {**arrays, **emptied, "n_few_members": nll.count(arrays)}
 
 
 def _merged_settings(name: str, fits: Sequence[Fitted]) -> Settings:
@@ -221,7 +234,7 @@ def _add(settings: Settings, shape: tuple[int, ...], parts: list[Part], *fits: A
         name: np.asarray(sum(part.scale * fit[name] for part, fit in zip(parts, fits, strict=True)))
         for name in (EXCESS if settings.bounds_inferred else ())
     }
-    return from_sums(settings.method, sums) | excess
+    return from_sums(settings, sums) | excess
 
 
 def _placing(

@@ -31,6 +31,9 @@ _THETA, _TRAINED_SIZE, _INTERCEPT, _SLOPE, _FLOOR = rows(FIRST_FREE_ROW, 5)
 _SQUARED_FACTOR, _CONVERTED_SIZE, _HELD = rows(_FLOOR + ROW, 3)
 LOCATION, SCALE, END_OF_CALIBRATION = rows(_HELD + 8, 3)  # the three numbers need no whole row
 
+# As `Rule.lost_degrees`: p is 1 in the cells whose trained size is negated, and 3 in the others.
+BY_CELL = 4
+
 
 class Rule(NamedTuple):
     """How a table of parameters is applied."""
@@ -110,15 +113,19 @@ def _convert(work: np.ndarray, lanes: int, lost_degrees: int) -> None:
         others |= _has_another_size(work, i)
     for i in range(lanes if others and lost_degrees else 0):
         fitted, trained, size = work[_SQUARED_FACTOR + i], work[_TRAINED_SIZE + i], work[SIZE + i]
-        scatter = (fitted * (trained - lost_degrees) - 1) / trained
-        converted = ((0.0 if scatter < 0 else scatter) * size + 1) / (size - lost_degrees)
-        converted = converted if size > lost_degrees else np.nan
+        lost = lost_now = lost_degrees
+        if lost_degrees == BY_CELL:
+            lost = 1 if trained < 0 else 3
+            lost_now = lost if size > lost else 1
+        scatter = (fitted * (abs(trained) - lost) - 1) / abs(trained)
+        converted = ((0.0 if scatter < 0 else scatter) * size + 1) / (size - lost_now)
+        converted = converted if size > lost_now else np.nan
         work[_SQUARED_FACTOR + i] = converted if _has_another_size(work, i) else fitted
 
 
 @step(forceinline=True)
 def _has_another_size(work: np.ndarray, i: int) -> bool:
-    return abs(work[SIZE + i] - work[_TRAINED_SIZE + i]) > 1e-6
+    return abs(work[SIZE + i] - abs(work[_TRAINED_SIZE + i])) > 1e-6
 
 
 @step(forceinline=True)

@@ -7,6 +7,7 @@ from html import escape
 
 import numpy as np
 
+from xvarscale.methods.auto import has_too_few_members
 from xvarscale.model.fitted import Fitted, bounds_in_force
 from xvarscale.reduce.deferred import is_lazy
 
@@ -54,7 +55,7 @@ def describe(fit: Fitted) -> dict[str, str]:
     groups = f"{settings.groupby}: {fit.shape[0]}" if settings.groupby else ""
     bounds = settings.bounds if lazy else bounds_in_force(settings, fit.arrays)
     facts = {
-        "method": settings.method + ", weighted" * settings.weighted,
+        "method": _describe_method(fit) + ", weighted" * settings.weighted,
         "theta": "not computed yet" if lazy else _describe_theta(fit.variable("theta").values),
         "cases": "" if lazy or "count" not in fit.names else _describe_cases(fit),
         "realization": members,
@@ -69,6 +70,18 @@ def describe(fit: Fitted) -> dict[str, str]:
     return {label: text for label, text in facts.items() if text}
 
 
+def _describe_method(fit: Fitted) -> str:
+    if fit.settings.method != "auto" or is_lazy(fit.arrays):
+        return fit.settings.method
+    uses_ratio = fit.variable("uses_ratio").values
+    if not uses_ratio.any():
+        return "auto: nll (variance scaling)"
+    if has_too_few_members(fit.settings.ensemble_size):
+        return "auto: ratio, as nll needs four members"
+    share = f"nll, but ratio in {uses_ratio.sum():,} of {uses_ratio.size:,} cells"
+    return f"auto: {'ratio' if uses_ratio.all() else share}, as tiny spreads would decide an nll θ"
+
+
 def _describe_theta(theta: np.ndarray) -> str:
     known = theta[~np.isnan(theta)]
     if theta.size == 1 or not known.size:
@@ -80,12 +93,13 @@ def _describe_theta(theta: np.ndarray) -> str:
 
 def _describe_cases(fit: Fitted) -> str:
     repeats = (fit.settings.window or 1) // 2 * 2 + 1  # a case is in every window that covers it
+    is_nll = np.equal(fit.arrays.get("uses_ratio", fit.settings.method != "nll"), 0)
 
     def total(name: str) -> int:
-        return int(fit.variable(name).values.sum()) // repeats
+        counts = fit.variable(name).values
+        return int(counts.sum(where=name in ("count", "n_missing") or is_nll)) // repeats
 
-    reasons = _LEFT_OUT if fit.settings.method == "nll" else ["n_missing"]
-    left_out = [f"{total(name):,} {_LEFT_OUT[name]}" for name in reasons if total(name)]
+    left_out = [f"{total(name):,} {why}" for name, why in _LEFT_OUT.items() if total(name)]
     return f"{total('count'):,} used" + (f"; left out: {', '.join(left_out)}" if left_out else "")
 
 

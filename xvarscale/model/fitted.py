@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.methods import FORMULAS
+from xvarscale.methods import parameters as parameters_of
 from xvarscale.methods.sums import COUNTS, SUMS, Sums
 from xvarscale.model.settings import Bounds, Settings
 from xvarscale.reduce.deferred import is_lazy, pick
@@ -19,6 +19,7 @@ Arrays = Mapping[str, np.ndarray]
 
 _THETA = {"theta": "factor on the standard deviation"}
 _COUNT = {"count": "cases used"}
+_CHOICE = {"uses_ratio": "1 where the method is ratio, 0 where it is nll"}
 _EMOS = {
     "intercept": "calibrated mean of a forecast of 0",
     "slope": "factor on the mean",
@@ -30,7 +31,8 @@ EXCESS = {
     "observed_below": "sum of the observations' distances below the lower bound",
     "observed_above": "sum of the observations' distances above the upper bound",
 }
-_LONG_NAMES = _THETA | _COUNT | _EMOS | _POOLED_EMOS | EXCESS | SUMS
+_LONG_NAMES = _THETA | _COUNT | _CHOICE | _EMOS | _POOLED_EMOS | EXCESS | SUMS
+_INTEGERS = COUNTS | _COUNT | _CHOICE
 _SCALARS = _POOLED_EMOS | EXCESS
 
 # Of the observed magnitude. Packing and odd gauges leave rain a little below 0; anomalies, half.
@@ -54,7 +56,7 @@ class Fitted:
     def variable(self, name: str) -> xr.Variable:
         """One parameter or sum."""
         dims, shape = ((), ()) if name in _SCALARS else (self.settings.dims, self.shape)
-        dtype = np.int64 if name in COUNTS or name in _COUNT else np.float64
+        dtype = np.int64 if name in _INTEGERS else np.float64
         attrs = {"long_name": _LONG_NAMES[name]} | ({"units": "1"} if name in _THETA else {})
         return xr.Variable(dims, pick(self.arrays, name, shape, dtype), attrs)
 
@@ -85,12 +87,11 @@ class Fitted:
         return cls(settings, record.parameters.coords, arrays["theta"].shape, arrays)
 
 
-def from_sums(method: str, sums: Sums) -> dict[str, np.ndarray]:
+def from_sums(settings: Settings, sums: Sums) -> dict[str, np.ndarray]:
     """θ and its count, with the sums that they come from."""
-    formulas = FORMULAS[method]
     counts = {name: sums[name].astype(np.int64) for name in COUNTS}
-    fitted = {"theta": formulas.theta(sums), "count": formulas.count(counts)}
-    return fitted | dict(sums) | counts
+    sums = dict(sums) | counts
+    return parameters_of(settings.method, sums, settings.ensemble_size) | sums
 
 
 def bounds_in_force(settings: Settings, arrays: Arrays) -> Bounds | None:
@@ -111,7 +112,8 @@ def check_labels(name: str, settings: Settings, coords: xr.Coordinates) -> None:
 
 def _all_names(settings: Settings) -> list[str]:
     emos = [*_EMOS, *_POOLED_EMOS] if settings.method == "emos" else []
-    return [*_THETA, *_COUNT, *SUMS, *emos, *(EXCESS if settings.bounds_inferred else ())]
+    choice = _CHOICE if settings.method == "auto" else ()
+    return [*_THETA, *_COUNT, *choice, *SUMS, *emos, *(EXCESS if settings.bounds_inferred else ())]
 
 
 def _stored_arrays(settings: Settings, parameters: xr.Dataset) -> dict[str, np.ndarray]:
@@ -126,6 +128,6 @@ def _stored_arrays(settings: Settings, parameters: xr.Dataset) -> dict[str, np.n
         variable = parameters.variables[name]
         if variable.dims != (() if name in _SCALARS else settings.dims):
             raise ValueError(f"{name!r} is not on the model's dims")
-        if variable.dtype != (np.int64 if name in COUNTS or name in _COUNT else np.float64):
+        if variable.dtype != (np.int64 if name in _INTEGERS else np.float64):
             raise ValueError(f"{name!r} has the wrong type")
     return {name: parameters.variables[name].values for name in names}

@@ -71,7 +71,7 @@ class Model:
 
     @property
     def method(self) -> str:
-        """``"nll"``, ``"ratio"`` or ``"emos"``."""
+        """As given to ``fit``. For ``"auto"``, `parameters` has each cell's ``uses_ratio``."""
         return self._setting("method")
 
     @property

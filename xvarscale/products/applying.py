@@ -13,7 +13,7 @@ import xarray as xr
 from xvarscale.forecast import Forecast, check_raw
 from xvarscale.inputs.forecasts import find_forecasts, with_labels
 from xvarscale.inputs.units import conversion
-from xvarscale.kernels.calibration import Rule
+from xvarscale.kernels.calibration import BY_CELL, Rule
 from xvarscale.kernels.source import Source
 from xvarscale.kernels.threads import Result
 from xvarscale.methods import FORMULAS, nll
@@ -115,7 +115,7 @@ def apply_to(
     settings, values = fit.settings, forecast.values
     _check(forecast, fit, fallback)
     formula = settings.method
-    if for_members and formula == "nll" and settings.ensemble_size is not None:
+    if for_members and formula in ("auto", "nll") and settings.ensemble_size is not None:
         formula = "ratio"  # which, unlike nll, does not assume Gaussian members
     placement = known
     if placement is None or not placement.suits(forecast, fit):
@@ -159,6 +159,8 @@ def _lost_degrees(forecast: Forecast, fit: Fitted, formula: str) -> int:
     trained, size = fit.settings.ensemble_size, forecast.ensemble_size
     if trained is None or size is None:
         return 0
+    if formula == "auto":
+        return BY_CELL
     if formula == "nll" and min(trained, size) <= nll.LOST_DEGREES:
         if trained == size:
             return 0

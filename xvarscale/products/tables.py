@@ -11,7 +11,7 @@ import numpy as np
 from xvarscale.inputs.gather import are_in_order
 from xvarscale.kernels.calibration import TABLE_DEFAULTS, TABLE_ROWS
 from xvarscale.kernels.threads import cores, run_in_threads
-from xvarscale.methods import FORMULAS
+from xvarscale.methods import FORMULAS, auto, parameters
 from xvarscale.methods.sums import SUMS
 from xvarscale.model.fitted import Arrays, bounds_in_force
 from xvarscale.model.settings import Settings, bounds_array
@@ -103,7 +103,8 @@ class _Part(Mapping[str, np.ndarray]):
 
 def _parameters(plan: TablePlan, arrays: Arrays, prefix: str = "") -> list[np.ndarray]:
     """The table's rows, on the model's cells."""
-    method, formulas, theta = plan.settings.method, FORMULAS[plan.formula], arrays[f"{prefix}theta"]
+    method, theta = plan.settings.method, arrays[f"{prefix}theta"]
+    formulas: Any = auto if plan.formula == "auto" else FORMULAS[plan.formula]
     if plan.formula != method:
         theta = _patched(formulas.theta(arrays), np.isnan(theta), np.nan)
     size = np.array(np.nan)
@@ -125,6 +126,7 @@ def _fallback(plan: TablePlan, arrays: Arrays) -> list[float]:
     if plan.fallback == "raw":
         return list(TABLE_DEFAULTS)
     pooled = {name: np.broadcast_to(arrays[name], plan.model_shape).sum() for name in SUMS}
-    pooled["pooled_theta"] = FORMULAS[plan.settings.method].theta(pooled)
+    pooled |= parameters(plan.settings.method, pooled, plan.settings.ensemble_size)
+    pooled["pooled_theta"] = pooled["theta"]
     pooled |= {name: value for name, value in arrays.items() if name.startswith("pooled_")}
     return [float(value) for value in _parameters(plan, pooled, "pooled_")]

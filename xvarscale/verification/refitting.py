@@ -1,12 +1,11 @@
 """Each method's parameters without each fold, from one pass over the moments.
 
 Cases that train the same models form a *pool*, and those that take the same parameters share a
-*slot*. The sums of a training set are those of its pools, so ``nll`` and ``ratio`` refit for free.
+*slot*. The sums of a training set are those of its pools, so all but ``emos`` refit for free.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,9 +19,9 @@ from xvarscale.fitting.bounds import excess
 from xvarscale.fitting.fit import Training, fit_emos, from_totals, sum_block
 from xvarscale.forecast import EnsembleMoments
 from xvarscale.inputs.coordinates import flattened, joint_sizes
-from xvarscale.kernels.calibration import TABLE_DEFAULTS, TABLE_ROWS
+from xvarscale.kernels.calibration import BY_CELL, TABLE_DEFAULTS, TABLE_ROWS
 from xvarscale.kernels.sums import Partial
-from xvarscale.methods import FORMULAS
+from xvarscale.methods import FORMULAS, parameters
 from xvarscale.methods.sums import quotient
 from xvarscale.model.fitted import Arrays, bounds_in_force
 from xvarscale.model.settings import Settings, bounds_array
@@ -150,6 +149,8 @@ def _as_dict(names: list[str], *values: Any) -> Arrays:
 
 def _lost_degrees(method: str, settings: Settings) -> int:
     """As in `apply_to`: θ is converted for cases that lack members, where that is possible."""
+    if method == "auto":
+        return BY_CELL if settings.ensemble_size else 0
     lost = 0 if method == CONSTANT else int(FORMULAS[method].LOST_DEGREES)
     return lost if (settings.ensemble_size or 0) > lost else 0
 
@@ -193,7 +194,7 @@ def _fit_all(plan: Plan, totals: Partial, *emos: Arrays) -> Arrays:
         for column, method in enumerate(plan.methods):
             arrays = {
                 **sums,
-                **_parameters(method, sums),
+                **parameters(method, sums, plan.settings.ensemble_size),
                 **(emos[index] if method == "emos" else {}),
             }
             if index <= folds:
@@ -207,10 +208,6 @@ def _fit_all(plan: Plan, totals: Partial, *emos: Arrays) -> Arrays:
     baselines = np.full((2, *plan.model_shape), np.nan)
     results = {name: np.concatenate([baselines, x]) for name, x in zip(THETAS, limits, strict=True)}
     return results | {name: np.concatenate(parts, axis=1) for name, parts in tables.items()}
-
-
-def _parameters(method: str, sums: Mapping[str, np.ndarray]) -> Arrays:
-    return {"theta": FORMULAS[method].theta(sums), "count": FORMULAS[method].count(sums)}
 
 
 def _sums_of(plan: Plan, totals: Partial, subset: np.ndarray) -> Partial:
