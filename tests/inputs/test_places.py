@@ -59,6 +59,14 @@ RESPELLINGS = {
     "by position": (SITES, lambda a: a.drop_vars("wmo_id").isel(site=SHUFFLE)),
     "by id": (SITES, lambda a: a.drop_vars(["lat", "lon"]).isel(site=SHUFFLE)),
     "indexed": (SITES, lambda a: a.isel(site=SHUFFLE).swap_dims(site="wmo_id")),
+    "ids by another name": (
+        SITES,
+        lambda a: a.drop_vars(["lat", "lon"]).rename(wmo_id="code").isel(site=SHUFFLE),
+    ),
+    "ids as the index": (
+        SITES,
+        lambda a: a.drop_vars(["lat", "lon", "wmo_id"]).assign_coords(site=IDS).isel(site=SHUFFLE),
+    ),
     "renumbered": (
         SITES.assign_coords(site=range(4)),
         lambda a: a.isel(site=SHUFFLE).assign_coords(site=range(4)),

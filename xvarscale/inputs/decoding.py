@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xvarscale._compat import is_in_memory
 from xvarscale.inputs import gaps
 from xvarscale.inputs.chunking import streamed
 from xvarscale.inputs.coordinates import chunk_count
@@ -77,7 +78,7 @@ def masker(
 def _is_as_read(variable: xr.Variable) -> bool:
     """Whether values are still to be read from a file, with no arithmetic on the way."""
     if not chunk_count(variable):
-        return not variable._in_memory
+        return not is_in_memory(variable)
     return all(map(_READING.match, variable.data.dask.layers))
 
 

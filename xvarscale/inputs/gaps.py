@@ -34,7 +34,7 @@ _MARKERS = (*_SELDOM_DATA, *_NINES)
 _TEMPERATURE = re.compile(r"(°|deg(rees?)?[ _.]*)?(k|c|f|kelvin|celsius|fahrenheit)", re.I)
 _CAPPED_AT_NINES = re.compile(r"\bvis|ceil|cloud.base", re.I)  # 9999 is "10 km or more"
 MOST_SURVEYED = 2**20  # values, as lazy ones wait in memory until the survey is done
-_SLAB = 2**16  # values that stay in the cache from one pass to the next
+_SLAB = 2**18  # values that stay in the cache from one pass to the next
 
 
 def stored_markers(encoding: Mapping[Any, Any]) -> tuple[np.generic, ...]:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import warnings
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import xarray as xr
@@ -68,14 +69,15 @@ def with_new_stations(
     if not any(map(trained.lists_stations, sizes)):
         return coords, sizes
     remedy = "Select the model's cells, or fit again on all the data"
-    for dim, found in Matcher(trained, other, remedy, exact_places=True).match(list(sizes)).items():
+    matcher = Matcher(trained, other, remedy, exact_places=True)
+    for dim, found in matcher.match(list(sizes)).items():
         if found.ndim != 1 or not (is_new := found.values < 0).any():
             continue
         for name in [name for name, coord in variables.items() if dim in coord.dims]:
             ours = variables.pop(name)
-            if name not in trained.coords or ours.ndim > 1 or ours.dtype.kind in "mM":
+            if ours.ndim > 1 or ours.dtype.kind in "mM":
                 continue
-            theirs = other.coords.get(other.counterpart(trained, name))
+            theirs = matcher.shared.get(name)
             if name == dim and _is_counter(ours) and _has_labels(trained, dim):
                 added = read(ours).max() + 1 + np.arange(is_new.sum())
             elif theirs is not None and theirs.dims == found.dims:
@@ -128,8 +130,25 @@ class Matcher:
             for name, partner in self.partners.items()
             if name in source.coords and partner in wanted.coords
         }
+        for dim in source.sizes:
+            self._share_renamed_ids(dim)
         self._settled: set[Hashable] = set()  # coordinates known to agree
         self._by_position: set[Hashable] = set()  # dims that no real label matched
+
+    def _share_renamed_ids(self, dim: Hashable) -> None:
+        """Where stations share no labels by name, compare ids that hold some of the same values."""
+        ours = _ids(self.source, [dim])
+        if not ours or any(self._tells_rows_apart(name, dim) for name in self.shared):
+            return
+        for name, other in itertools.product(ours, _ids(self.wanted, self.wanted.sizes)):
+            theirs = self.wanted.coords[other]
+            if (find([make_key(self.source.coords[name], theirs, "station", "ids")]) >= 0).any():
+                self.shared[name], self.partners[dim] = theirs, theirs.dims[0]
+                self.partners[name] = self.partners[dim] if name == dim else other
+                return
+
+    def _tells_rows_apart(self, name: Hashable, dim: Hashable) -> bool:
+        return dim in self.source.coords[name].dims and not (name == dim and self._only_counts(dim))
 
     def match(
         self,
@@ -378,6 +397,19 @@ class Matcher:
             "otherwise, or select one of its labels and keep that as a coordinate on both sides"
             + hint
         )
+
+
+def _ids(labels: Labels, dims: Iterable[Hashable]) -> list[Hashable]:
+    """The coordinates that name the stations along any of `dims`."""
+    return [
+        name
+        for dim in filter(labels.lists_stations, dims)
+        for name, coord in labels.coords.items()
+        if coord.dims == (dim,)
+        and not labels.tells_time(name)
+        and not _is_counter(coord)
+        and (coord.dtype.kind in "OSU" or name == dim or is_station_id(name, coord))
+    ]
 
 
 def _has_labels(labels: Labels, dim: Hashable) -> bool:
