@@ -235,8 +235,48 @@ def gencast_against_era5():
     return Layout(gencast().forecast, analysis(), {"time", "lat"})
 
 
+def gencast_without_batch():
+    return Layout(
+        ensemble("sample time lat", MEMBERS[:, 0], time=DAYS[1:4]),
+        analysis(),
+        {"lat"},
+        theta(MEMBERS[:, 0], VERIFYING[0]),
+    )
+
+
+def efts():
+    lead = ([24, 48, 72], {"standard_name": "lead time", "units": "hours since time of forecast"})
+    forecast = ensemble("ens_member time lead_time lat", time=(STARTS, TIME), lead_time=lead)
+    return Layout(
+        forecast, analysis(), {"lead_time", "lat"}, opening={"decode_times": {"lead_time": False}}
+    )
+
+
+def s2stools():
+    times = {"hc_year": [-1, 0], "reftime": STARTS[:2], "leadtime": LEADS}
+    forecast = ensemble(
+        "number hc_year reftime leadtime lat", MEMBERS.reshape(5, 2, 2, 3, 2), **times
+    )
+    days = np.concatenate([pd.date_range(year, periods=20) for year in ("2019", "2020")])
+    return Layout(forecast, analysis(times=days), {"leadtime", "lat"}, iri_s2s().expected)
+
+
+def era5_into_era5t():
+    truth = analysis()
+    releases = [truth.where(truth.time > DAYS[3]), truth.where(truth.time <= DAYS[3])]
+    truth = xr.concat(releases, "expver").assign_coords(expver=[5, 1])
+    return Layout(weatherbench_2().forecast, truth, {"prediction_timedelta", "latitude"})
+
+
+def era5_land_by_start_and_step():
+    steps = (np.arange(4) * DAY).astype("m8[ns]")
+    truth = ensemble("time step latitude", TRUTH.reshape(10, 4, 2), time=DAYS[::4], step=steps)
+    return Layout(cfgrib_gefs().forecast, truth, {"step", "latitude"})
+
+
 NETCDF = [cfgrib_gefs, cfgrib_one_step, cfgrib_one_start, cf2cdm, cds_seasonal, iri_nmme, iri_s2s]
 NETCDF += [gefs_nomads, s2s_ai_challenge, cmip6_dcpp, climpred, gencast, gencast_against_era5]
+NETCDF += [gencast_without_batch, efts, s2stools, era5_into_era5t, era5_land_by_start_and_step]
 ZARR = [dynamical, weatherbench_2, weatherbench_x, euppbench, anemoi]
 
 
@@ -255,7 +295,8 @@ def test_layout(producer, tmp_path):
             xr.open_dataset(paths[1], chunks=chunks, **opening) as truth,
         ):
             with nothing_computes():
-                one, each = forecast.varscale.fit(truth, feature=[]), forecast.varscale.fit(truth)
+                one = forecast.varscale.fit(truth, feature=[], method="nll")
+                each = forecast.varscale.fit(truth)
                 calibrated = forecast.varscale.transform(each)
             assert float(one.theta) == pytest.approx(layout.expected, rel=1e-12)
             assert set(each.theta.dims) == layout.feature

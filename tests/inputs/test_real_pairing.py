@@ -8,7 +8,7 @@ import xarray as xr
 import xvarscale
 from tests.helpers import nothing_computes
 from tests.inputs import oracle
-from xvarscale.inputs.pairing import valid_time_from_lead
+from xvarscale import valid_time_from_lead
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has 3 members")
 
@@ -32,7 +32,7 @@ def read(request, real_data):
 
 def theta(forecast, target, **options):
     with nothing_computes():
-        model = forecast.varscale.fit(target, feature=[], **options)
+        model = forecast.varscale.fit(target, feature=[], method="nll", **options)
     return pytest.approx(float(model.theta), rel=1e-7)
 
 
@@ -66,10 +66,9 @@ def test_mogreps_joined_by_xarray_and_applied_to_one_file(read, real_data, kind,
     np.testing.assert_allclose(stddev, (raw * model.theta.variable).isel(some), rtol=1e-5)
 
 
-def test_subx_needs_half_a_day_taken_off(read):
+def test_subx_leads_are_the_centres_of_days(read):
     forecast, truth = read("subx_rmm1/GMAO*"), read("subx_rmm1/RMM1*").rmm1
-    with pytest.raises(ValueError, match=r"never coincide.*T12:00.*T00:00.*valid_time"):
-        forecast.varscale.fit(truth)
+    assert theta(forecast, truth) == 10.1598843
     by_hand = forecast.S + (forecast.L - 0.5).astype(int) * oracle.DAY
     helped = [valid_time_from_lead(forecast, offset=by) for by in (-0.5, "-12h", "-0.5 days")]
     for valid in (by_hand, *helped):
@@ -82,7 +81,9 @@ def test_cesm_counts_in_years_and_is_an_anomaly(read):
         forecast.varscale.fit(truth)
     for valid in (forecast.init + forecast.lead, valid_time_from_lead(forecast, lead_unit="years")):
         with pytest.warns(UserWarning, match="anomaly"):
-            model = forecast.varscale.fit(truth, valid_time=valid, feature=[]).compute()
+            model = forecast.varscale.fit(
+                truth, valid_time=valid, feature=[], method="nll"
+            ).compute()
         assert model.theta == pytest.approx(378.00925, rel=1e-7)
         assert model.count == 640 - 75
 

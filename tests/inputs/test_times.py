@@ -6,8 +6,8 @@ import pytest
 import xarray as xr
 from numpy.testing import assert_array_equal
 
-from tests.inputs.oracle import DAY, DAYS, noise, numbered, observed
-from xvarscale.inputs.pairing import pair, valid_time_from_lead
+from tests.inputs.oracle import DAY, DAYS, noise, numbered, observed, theta
+from xvarscale import valid_time_from_lead
 
 HOUR = np.timedelta64(1, "h")
 LEADS = DAY * np.array([1, 2])
@@ -70,7 +70,7 @@ def test_own_axis_in_the_same_dataset(name):
     ds = xr.Dataset({"x": forecast(), "obs": numbered(name=name)})
     assert_array_equal(observed(ds, "obs"), EXPECTED)
     assert_array_equal(observed(ds.isel(lead=1), "obs"), EXPECTED[:, 1])
-    assert_array_equal(observed(ds.isel(init=1), "obs"), EXPECTED[1:2])
+    assert_array_equal(observed(ds.isel(init=1), "obs"), EXPECTED[1])
 
 
 def test_a_time_dim_shared_with_the_starts():
@@ -141,13 +141,11 @@ def test_duplicates_must_agree():
             forecast().varscale.fit(truth).compute()
 
 
-def test_month_centres_meet_any_stamp_in_the_month_but_not_daily_values():
+def test_month_centres_meet_any_stamp_in_the_month():
     months = pd.date_range("2020", periods=12, freq="MS")
     ensemble = forecast(starts=months[1:9:3], lead=[0.5, 1.5], units="months")
     for stamps in (months, months + 14 * DAY, months + pd.offsets.MonthEnd()):
         assert_array_equal(observed(ensemble, numbered(stamps)), EXPECTED)
-    with pytest.raises(ValueError, match=r"a value per month.*resample"):
-        ensemble.varscale.fit(numbered(pd.date_range("2020", "2021")))
 
 
 def test_one_selected_hindcast_year():
@@ -225,19 +223,6 @@ def test_bad_valid_times(given, error, message):
         forecast().varscale.fit(numbered(), valid_time=given(forecast()))
 
 
-def test_accumulations_over_different_periods():
-    def accumulated(array, hours):
-        bounds = np.stack([DAYS - hours * HOUR, DAYS], axis=1)
-        ds = xr.Dataset({"rain": array, "time_bnds": (("time", "bnds"), bounds)})
-        ds.time.attrs["bounds"] = "time_bnds"
-        return ds
-
-    ensemble = accumulated(noise(member=4, time=DAYS), 3)
-    assert ensemble.varscale.fit(accumulated(noise(time=DAYS), 3)).count == 40
-    with pytest.raises(ValueError, match=r"covers 3 h.*observations 1 h"):
-        ensemble.varscale.fit(accumulated(noise(time=DAYS), 1))
-
-
 def rows(array):
     """A shuffled table with a row per time and station, as a CSV file gives."""
     table = array.to_dataframe().reset_index().sample(frac=1, random_state=0)
@@ -252,8 +237,8 @@ def test_a_table_of_stations_and_times():
     assert_array_equal(observed(ensemble.sel(station="b"), rows(truth)), expected[..., 1])
     stacked = ensemble.stack(sample=["init", "lead", "station"])
     assert_array_equal(observed(stacked, rows(truth)), expected.ravel())
-    with pytest.raises(ValueError, match=r"station = \[a\]"):
-        ensemble.varscale.fit(rows(truth[:, :2]))
+    expected[..., 0] = np.nan
+    assert_array_equal(observed(ensemble, rows(truth[:, :2])), expected)
 
 
 def test_a_moving_platform_must_be_where_its_forecast_is():
@@ -281,9 +266,11 @@ def test_variables_on_the_same_dims_keep_the_meaning_of_their_own_attributes():
     instant = forecast(starts=starts, lead=DAY * np.array([31, 60]))
     ds = xr.Dataset({"instant": instant, "monthly": instant.assign_attrs(GRIB_dataType="fcmean")})
     months = numbered(pd.date_range("2020-01-01", periods=4, freq="MS"))
-    assert [one.observed.values.tolist() for one in pair(ds, months)] == [[[1, 2]], [[0, 1]]]
+    model = ds.varscale.fit(months, feature=[], method="nll")
+    assert model["instant"].theta == pytest.approx(theta(instant, [[1, 2]]))
+    assert model["monthly"].theta == pytest.approx(theta(instant, [[0, 1]]))
 
     at_10_m = instant.assign_attrs(scalar_coordinates="height", height=10)
     ds = xr.Dataset({"low": at_10_m.assign_attrs(height=2), "high": at_10_m})
     with pytest.raises(ValueError, match="'high' has height"):
-        pair(ds, months.assign_coords(height=2))
+        ds.varscale.fit(months.assign_coords(height=2))

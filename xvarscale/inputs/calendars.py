@@ -14,8 +14,8 @@ from xvarscale.inputs.roles import holds_dates
 from xvarscale.inputs.units import SECONDS_IN
 
 NO_STAMP = np.iinfo(np.int64).min
-_DAY_MS = 86_400_000
-_MONTH_MS = 31 * _DAY_MS
+DAY_MS = 86_400_000
+_MONTH_MS = 31 * DAY_MS
 _REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 
 
@@ -83,19 +83,32 @@ def _stamp(date: Any) -> int:
     if not hasattr(date, "calendar"):
         return NO_STAMP
     seconds = (date.hour * 60 + date.minute) * 60 + date.second
-    into_month = (date.day - 1) * _DAY_MS + seconds * 1000 + round(date.microsecond / 1000)
+    into_month = (date.day - 1) * DAY_MS + seconds * 1000 + round(date.microsecond / 1000)
     return (date.year * 12 + date.month - 1) * _MONTH_MS + into_month
 
 
-def periods(stamped: np.ndarray, months: int) -> np.ndarray:
-    """Floor `stamps` to the start of their month, or of a longer period such as a year."""
-    return np.where(stamped == NO_STAMP, NO_STAMP, stamped - stamped % (months * _MONTH_MS))
+def milliseconds(values: np.ndarray) -> np.ndarray:
+    """Dates as the time since 1970 in their own calendar, in floats; NaN where there is none."""
+    if values.dtype.kind == "M":
+        return np.round(
+            (values.astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "ms")
+        )
+    import cftime
+
+    counted, known = np.full(values.shape, np.nan), ~pd.isnull(values)
+    if known.any():
+        counted[known] = cftime.date2num(values[known], "milliseconds since 1970-01-01")
+    return np.round(counted)
 
 
-def begin_periods(values: np.ndarray, months: int) -> np.ndarray:
-    """Whether each date is the first instant of a month, or of a longer period."""
-    stamped = stamps(values)
-    return np.asarray(periods(stamped, months) == stamped)
+def begin_months(values: np.ndarray) -> np.ndarray:
+    """Whether each date is the first instant of a month."""
+    return np.asarray(stamps(values) % _MONTH_MS == 0)
+
+
+def month_floor(values: np.ndarray, months_on: int = 0) -> np.ndarray:
+    """The start of each date's month, or of one so many months on."""
+    return _first_of_month(values, np.asarray(months_on))
 
 
 def years(values: np.ndarray) -> np.ndarray:
@@ -109,7 +122,7 @@ def years(values: np.ndarray) -> np.ndarray:
 def month_ceiling(values: np.ndarray) -> np.ndarray:
     """The start of the first month that begins on or after each date's day."""
     stamped = stamps(values)
-    return _first_of_month(values, np.asarray(stamped % _MONTH_MS >= _DAY_MS, np.int64))
+    return _first_of_month(values, np.asarray(stamped % _MONTH_MS >= DAY_MS, np.int64))
 
 
 def duration(amount: np.ndarray, unit: str) -> np.ndarray:
@@ -160,6 +173,8 @@ def _first_of_month(start: np.ndarray, months_on: np.ndarray) -> np.ndarray:
         return np.asarray(start.astype("M8[M]") + months_on.astype("m8[M]"), "M8[us]")
 
     def first(date: Any, on: int) -> Any:
+        if pd.isnull(date):
+            return None
         year, month = divmod(date.year * 12 + date.month - 1 + on, 12)
         return date.replace(
             year=year, month=month + 1, day=1, hour=0, minute=0, second=0, microsecond=0

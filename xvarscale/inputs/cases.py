@@ -10,12 +10,12 @@ import xarray as xr
 from xvarscale.forecast import Forecast
 from xvarscale.inputs.coordinates import OWN_SCALARS, Labels
 from xvarscale.inputs.dims import label_cells, split_dims
+from xvarscale.inputs.roles import TABLE
 from xvarscale.inputs.times import (
     UnknownTimeError,
     decoded,
     forecast_times,
     given_times,
-    is_stamped_at_end,
     shared_by_members,
 )
 
@@ -38,7 +38,11 @@ def label_kind(forecast: Forecast) -> Hashable:
     values = forecast.values
     if OWN_SCALARS in values.attrs:
         return forecast
-    return values.dims, forecast.realization, is_stamped_at_end(values.attrs)
+    return (
+        values.dims,
+        forecast.realization,
+        TABLE["time"]["month_numbers_attribute"] in values.attrs,
+    )
 
 
 def study(

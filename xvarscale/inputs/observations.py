@@ -9,14 +9,15 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from xvarscale.inputs.cases import Cases
-from xvarscale.inputs.chunking import read_in_chunks
-from xvarscale.inputs.coordinates import Labels, identical, show, show_coord
+from xvarscale.inputs.chunking import TARGET_BYTES, read_in_chunks
+from xvarscale.inputs.coordinates import Labels, chunk_count, identical, read, show, show_coord
 from xvarscale.inputs.decoding import readable
 from xvarscale.inputs.gather import Positions, arranged, gather, narrowed
 from xvarscale.inputs.labels import Matcher
+from xvarscale.inputs.roles import TABLE, meaning
 from xvarscale.inputs.time_matching import TIMELESS, is_laid_out_alike, match_times
 from xvarscale.inputs.times import UnknownTimeError
+from xvarscale.inputs.windows import RECORD, Chunks, Windows, reduced
 
 _REMEDY = "If they are on another grid, regrid them; if they cover less, select that from both"
 
@@ -24,15 +25,34 @@ _REMEDY = "If they are on another grid, regrid them; if they cover less, select 
 class Match(NamedTuple):
     """Where each forecast case finds its observation. It follows from the labels alone."""
 
-    members: list[Hashable]  # the observations' member dims, which have length 1
     records: list[Positions]  # one, or more for repeated times; none if the labels are the same
     present: xr.Variable | None = None  # which times have an observation; None if all do
+
+
+def as_single(observed: xr.DataArray, forecast: Labels) -> xr.DataArray:
+    """The observations with one value a case: without a dim of members, or of releases."""
+    coords, owner = observed.coords.variables, owner_of(observed)
+    for dim in [dim for dim in observed.dims if dim not in forecast.sizes]:
+        if meaning(dim, coords.get(dim)) == "realization":
+            if observed.sizes[dim] != 1:
+                raise ValueError(
+                    f"{owner} have {observed.sizes[dim]} members along {dim!r}; "
+                    "select one, or take their mean"
+                )
+            observed = observed.isel({dim: 0}, drop=True)
+        elif dim == TABLE["scalars"]["releases"] and observed.sizes[dim]:
+            order = np.argsort(read(coords[dim])) if dim in coords else range(observed.sizes[dim])
+            releases = [readable(observed.isel({dim: i}, drop=True), None, owner) for i in order]
+            observed = functools.reduce(xr.DataArray.fillna, releases).assign_attrs(
+                releases[0].attrs
+            )
+    return observed
 
 
 def match_cases(
     forecast: Labels,
     valid: xr.Variable | UnknownTimeError,
-    observed: xr.DataArray,
+    labels: Labels,
     given: str | xr.DataArray | None,
 ) -> Match:
     """Match a forecast's cases with observations, by label.
@@ -43,19 +63,15 @@ def match_cases(
         The labels of its cases, so without the member dim.
     valid
         Its valid times, or why they are unknown, which is raised if they turn out to be needed.
-    observed
-        The observations as the user gave them.
+    labels
+        Those of the observations.
     given
         The argument ``valid_time=``, which overrules the labels.
     """
-    labels = Labels.of(observed, owner := _owner(observed))
-    members = [dim for dim in labels.sizes if labels.meanings[dim] == "realization"]
-    if members := [dim for dim in members if dim not in forecast.sizes]:
-        labels = Labels.of(_only_member(observed, members, owner), owner)
-    overruled = given is not None and not (isinstance(given, str) and given == forecast.roles.valid)
+    overruled = is_overruled(forecast, given)
     by_valid_time = overruled and forecast.roles.lead not in forecast.sizes
     if not by_valid_time and _have_same_labels(forecast, labels):
-        return Match(members, [])
+        return Match([])
 
     matcher = Matcher(labels, forecast, _REMEDY, expect_labels=True)
     matcher.check_scalars(skip=[labels.roles.lead])
@@ -68,16 +84,23 @@ def match_cases(
     repeating = _repeating_dims(forecast, given) if copies[0] else ()
     _check_coverage(matcher, positions, valid, repeating)
     records = [positions, *(positions | copy for copy in copies[1:])]
-    return Match(members, records, _present(matcher, positions))
+    return Match(records, _present(matcher, positions, [*timely, *copies[0]]))
+
+
+def is_overruled(forecast: Labels, given: str | xr.DataArray | None) -> bool:
+    """Whether the argument ``valid_time=`` says something other than the forecast's labels."""
+    return given is not None and not (isinstance(given, str) and given == forecast.roles.valid)
 
 
 def observe(
-    observed: xr.DataArray, match: Match, cases: Cases, chunks: Mapping[Hashable, tuple[int, ...]]
+    observed: xr.DataArray,
+    match: Match,
+    sizes: Mapping[Hashable, int],
+    valid: object,
+    chunks: Chunks,
 ) -> xr.Variable:
     """The observations on a forecast's cases and chunks. Of a file, only what is needed is read."""
-    owner, sizes = _owner(observed), cases.labels.sizes
-    if match.members:
-        observed = _only_member(observed, match.members, owner)
+    owner = owner_of(observed)
     if not match.records:
         variable = readable(read_in_chunks(observed, chunks), None, owner).variable
         return arranged(variable, sizes, chunks)
@@ -89,22 +112,40 @@ def observe(
             variable = variable.set_dims((TIMELESS, *variable.dims))
         return gather(variable, positions, sizes, chunks)
 
-    merge = functools.partial(_merged, valid=cases.valid, owner=owner)
+    merge = functools.partial(_merged, valid=valid, owner=owner)
     return functools.reduce(merge, map(read_at, match.records))
 
 
-def _owner(observed: xr.DataArray) -> str:
+def observe_windows(
+    observed: xr.DataArray,
+    windows: Windows,
+    forecast: Labels,
+    given: str | xr.DataArray | None,
+    chunks: Chunks,
+) -> xr.Variable:
+    """`observe`, where each case takes a statistic of several records."""
+    timely = [name for name in forecast.coords if forecast.tells_time(name)]
+    cells = forecast.without([*timely, *windows.which.dims, *_repeating_dims(forecast, given)])
+    labels = Labels.of(observed, owner_of(observed))
+
+    def read_records(dates: np.ndarray, record_chunks: Chunks) -> xr.Variable:
+        times = xr.Variable(RECORD, dates, {"standard_name": "time"})
+        wanted = Labels(
+            forecast.owner, {RECORD: dates.size, **cells.sizes}, {RECORD: times, **cells.coords}
+        )
+        match = match_cases(wanted, times, labels, None)
+        return observe(observed, match, wanted.sizes, times, record_chunks)
+
+    is_large = not observed.variable._in_memory and observed.nbytes > TARGET_BYTES
+    is_lazy = bool(chunks or chunk_count(observed.variable) or is_large)
+    values, which = reduced(windows, read_records, cells.sizes, is_lazy)
+    positions = {dim: xr.Variable((dim,), np.arange(size)) for dim, size in cells.sizes.items()}
+    return gather(values, {RECORD: which, **positions}, forecast.sizes, chunks)
+
+
+def owner_of(observed: xr.DataArray) -> str:
+    """The words for the observations in an error."""
     return "the observations" + ("" if observed.name is None else f" {observed.name!r}")
-
-
-def _only_member(observed: xr.DataArray, dims: list[Hashable], owner: str) -> xr.DataArray:
-    for dim in dims:
-        if observed.sizes[dim] != 1:
-            raise ValueError(
-                f"{owner} have {observed.sizes[dim]} members along {dim!r}; "
-                "select one, or take their mean"
-            )
-    return observed.isel(dict.fromkeys(dims, 0), drop=True)
 
 
 def _have_same_labels(forecast: Labels, observed: Labels) -> bool:
@@ -171,7 +212,8 @@ def _has_times(labels: Labels) -> bool:
     return any(map(labels.tells_time, labels.meanings))
 
 
-def _present(matcher: Matcher, positions: Positions) -> xr.Variable | None:
+def _present(matcher: Matcher, positions: Positions, timely: list[Hashable]) -> xr.Variable | None:
+    positions = {dim: at for dim, at in positions.items() if dim in timely}
     found = [position >= 0 for position in positions.values() if (position.values < 0).any()]
     if not found:
         return None

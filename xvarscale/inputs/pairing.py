@@ -10,16 +10,27 @@ import xarray as xr
 
 from xvarscale.forecast import Forecast, Pair
 from xvarscale.inputs.cases import Cases, label_kind, study
-from xvarscale.inputs.coordinates import chunk_count, label_identity
+from xvarscale.inputs.coordinates import Labels, chunk_count, label_identity
 from xvarscale.inputs.decoding import converted
 from xvarscale.inputs.forecasts import as_names, find_forecasts, with_labels
-from xvarscale.inputs.observations import Match, match_cases, observe
+from xvarscale.inputs.interval_matching import Side, match_intervals
+from xvarscale.inputs.lone_lead import check_not_at_start
+from xvarscale.inputs.observations import (
+    Match,
+    as_single,
+    is_overruled,
+    match_cases,
+    observe,
+    observe_windows,
+    owner_of,
+)
 from xvarscale.inputs.targets import (
     Target,
     by_name_if_held,
-    check_same_interval,
+    check_same_level_type,
     check_same_quantity,
     find_observations,
+    is_held,
     observation_names,
 )
 from xvarscale.inputs.times import (
@@ -27,7 +38,7 @@ from xvarscale.inputs.times import (
     valid_time_from_lead,
     with_valid_times_at_hand,
 )
-from xvarscale.inputs.units import conversion, units_of
+from xvarscale.inputs.units import conversion_between
 
 __all__ = ["Target", "pair", "valid_time_from_lead"]
 
@@ -75,11 +86,11 @@ def pair(
     observations = find_observations(data, target, forecasts)
     pairs, studied = [], dict[Hashable, Cases]()
     matched: dict[Hashable, tuple[Match, dict[Hashable, Any]]] = {}
-    for forecast, observed in zip(forecasts, observations, strict=True):
+    holder = target if isinstance(target, xr.Dataset) else data
+    for forecast, given in zip(forecasts, observations, strict=True):
         if variables is None and mean is None:
-            check_same_quantity(forecast, observed)
-        holder = target if isinstance(target, xr.Dataset) else data
-        check_same_interval(forecast, data, observed, holder)
+            check_same_quantity(forecast, given)
+        check_same_level_type(forecast, given)
         if (kind := label_kind(forecast)) not in studied:
             absent = known - {*forecast.values.dims, *forecast.values.coords}
             own_sample, own_feature = (
@@ -87,25 +98,42 @@ def pair(
                 for names in (samples, features)
             )
             studied[kind] = study(forecast, own_sample, own_feature, valid_time)
-        cases, units = studied[kind], _unit_conversion(forecast, observed)
-        if (both := (kind, label_identity(observed))) not in matched:
-            labels = cases.labels.owned_by(f"forecast {forecast.name!r}")
-            matched[both] = match_cases(labels, cases.valid, observed, valid_time), {}
-        pairs.append(_pair(forecast, cases, observed, units, *matched[both]))
+        cases, variable = studied[kind], forecast.values.variable
+        labels = cases.labels.owned_by(f"forecast {forecast.name!r}")
+        what = f"the observations of {labels.owner}"
+        units = conversion_between(given.attrs, forecast.values.attrs, what)
+        chunks = dict(variable.chunksizes) if chunk_count(variable) else {}
+        observed = as_single(given, labels)
+        ours = Side.of(forecast.values, labels, cases.valid, data)
+        own_holder = holder if is_held(holder, given) else None
+        windows = match_intervals(ours, observed, own_holder, is_overruled(labels, valid_time))
+        if windows is not None:
+            values = observe_windows(observed, windows, labels, valid_time, chunks)
+            present, shared = windows.present, {}
+        else:
+            if (both := (kind, label_identity(given))) not in matched:
+                theirs = Labels.of(observed, owner_of(observed))
+                matched[both] = match_cases(labels, cases.valid, theirs, valid_time), {}
+            match, shared = matched[both]
+            values, present = (
+                observe(observed, match, labels.sizes, cases.valid, chunks),
+                match.present,
+            )
+            if not match.records and valid_time is None:
+                check_not_at_start(forecast, cases, values)
+        pairs.append(_pair(forecast, cases, values, units, present, observed.attrs, shared))
     return pairs
 
 
 def _pair(
     forecast: Forecast,
     cases: Cases,
-    observed: xr.DataArray,
+    values: xr.Variable,
     units: tuple[float, float],
-    match: Match,
+    present: xr.Variable | None,
+    attrs: dict[Any, Any],
     shared: dict[Hashable, Any],
 ) -> Pair:
-    variable = forecast.values.variable
-    chunks = dict(variable.chunksizes) if chunk_count(variable) else {}
-    values = observe(observed, match, cases, chunks)
     if units != (1, 0):
         values = converted(values, *units)
     if cases.scalars:
@@ -120,14 +148,7 @@ def _pair(
         cells=cases.cells,
         start=cases.start,
         valid_time=None if isinstance(cases.valid, UnknownTimeError) else cases.valid,
-        has_observation=match.present,
-        observed_attrs=observed.attrs,
+        has_observation=present,
+        observed_attrs=attrs,
         shared=shared,
     )
-
-
-def _unit_conversion(forecast: Forecast, observed: xr.DataArray) -> tuple[float, float]:
-    what = f"the observations of forecast {forecast.name!r}"
-    scale, offset = conversion(units_of(observed), units_of(forecast.values), what)
-    marks = (array.attrs.get("units_metadata", "") for array in (forecast.values, observed))
-    return scale, (0.0 if offset and any("difference" in str(mark) for mark in marks) else offset)

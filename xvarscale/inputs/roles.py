@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+import re
 import tomllib
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
@@ -18,6 +19,7 @@ TIME_ROLES = ("start", "lead", "valid")
 GEOGRAPHIC = ("latitude", "longitude")
 
 Coords = Mapping[Hashable, xr.Variable]
+_EPOCH = re.compile(r" since +[-+]?\d")
 
 
 def _folded(name: Hashable) -> str:
@@ -51,7 +53,12 @@ def holds_dates(variable: xr.Variable) -> bool:
     if kind == "O" and variable.size and variable.chunks is None:
         first = variable.values.flat[0]
         return isinstance(first, datetime.date | pd.Period) or hasattr(first, "calendar")
-    return kind == "M" or (kind in "fiu" and " since " in str(variable.attrs.get("units")))
+    return kind == "M" or (kind in "fiu" and bool(_EPOCH.search(str(variable.attrs.get("units")))))
+
+
+def lead_unit(lead: xr.Variable) -> str | None:
+    """The unit of time that a numeric lead states, also as "hours since time of forecast"."""
+    return None if holds_dates(lead) else time_unit(str(lead.attrs.get("units")).split(" since")[0])
 
 
 def _declared(variable: xr.Variable | None) -> str | None:
@@ -97,13 +104,7 @@ def find_realization(obj: xr.Dataset | xr.DataArray, explicit: str | None = None
         if coord.ndim == 1 and _declared(coord) == "realization"
     }
     named = {dim for dim in sizes if meaning(dim, coords.get(dim)) == "realization"}
-    by_layout = {
-        layout["realization"]
-        for layout in TABLE["layouts"]
-        if {layout["realization"], *layout["beside"]} <= sizes.keys()
-        and meaning(layout["lead"], coords.get(layout["lead"])) == "lead"
-    }
-    tiers = ({"realization"} & set(sizes), declared, named, by_layout)
+    tiers = ({"realization"} & set(sizes), declared, named, _drawn_as_samples(obj))
     # Observations often carry a member dim of length 1, which is no rival.
     for shortest in (2, 0):
         for tier in tiers:
@@ -116,6 +117,18 @@ def find_realization(obj: xr.Dataset | xr.DataArray, explicit: str | None = None
             if found:
                 return found[0]
     return None
+
+
+def _drawn_as_samples(obj: xr.Dataset | xr.DataArray) -> set[Hashable]:
+    dim, coords = TABLE["members"]["last_resort"], obj.coords.variables
+    names = obj.data_vars if isinstance(obj, xr.Dataset) else [obj.name]
+    if dim not in obj.sizes or any(str(name).endswith("mean") for name in names):
+        return set()
+    roles = find_time_roles(obj)
+    times = [coords[name] for name in (roles.start, roles.valid) if name in coords]
+    times += [coords["time"]] if "time" in coords else []
+    along = {dim for time in times for dim in time.dims}
+    return {dim} if along and dim not in along else set()
 
 
 def find_time_roles(obj: xr.Dataset | xr.DataArray) -> TimeRoles:
@@ -131,6 +144,9 @@ def time_roles(coords: Coords, sizes: Mapping[Hashable, int]) -> TimeRoles:
             rivals[role].append(str(name))
     # Many tools stamp standard_name="time" on any time axis, so `valid_time` overrules it.
     if "time" in rivals["valid"] and len(rivals["valid"]) > 1:
+        rivals["valid"].remove("time")
+    units = [str(coords[name].attrs.get("units")) for name in rivals["lead"] if name in coords]
+    if "time" in rivals["valid"] and any(TABLE["time"]["start_beside_units"] in u for u in units):
         rivals["valid"].remove("time")
     rivals = {role: _strongest(names, coords, sizes) for role, names in rivals.items()}
 
@@ -151,7 +167,7 @@ def time_roles(coords: Coords, sizes: Mapping[Hashable, int]) -> TimeRoles:
 
 
 def _is_duration(coord: xr.Variable) -> bool:
-    return coord.dtype.kind == "m" or time_unit(coord.attrs.get("units")) is not None
+    return coord.dtype.kind == "m" or lead_unit(coord) is not None
 
 
 def _strongest(names: list[str], coords: Coords, sizes: Mapping[Hashable, int]) -> list[str]:

@@ -2,29 +2,31 @@
 
 from __future__ import annotations
 
-import math
+import functools
 import re
 from collections.abc import Hashable, Mapping
 
-import pandas as pd
 import xarray as xr
 
 from xvarscale.forecast import Forecast
-from xvarscale.inputs import calendars
-from xvarscale.inputs.roles import find_time_roles
+from xvarscale.inputs.intervals import with_bounds
+from xvarscale.inputs.roles import TABLE
 
 Target = str | Mapping[str, "str | xr.DataArray"] | xr.DataArray | xr.Dataset
-_INTERVAL = "varscale_interval"
 
 
 def by_name_if_held(data: xr.Dataset | xr.DataArray, target: Target) -> Target:
     """``ds["obs"]`` as ``"obs"``, so that it gets the labels that `ds` holds as data variables."""
-    if not (isinstance(data, xr.Dataset) and isinstance(target, xr.DataArray)):
+    if not (isinstance(target, xr.DataArray) and is_held(data, target)):
         return target
-    name = target.name
-    parts = {**target.coords.variables, name: target.variable}
-    is_held = all(data.variables.get(key) is part for key, part in parts.items())
-    return name if is_held and isinstance(name, str) else target
+    parts = target.coords.variables.items()
+    has_labels = all(data.coords.variables.get(key) is part for key, part in parts)
+    return target.name if has_labels and isinstance(target.name, str) else target
+
+
+def is_held(data: xr.Dataset | xr.DataArray, array: xr.DataArray) -> bool:
+    """Whether an array is one of a Dataset's variables."""
+    return isinstance(data, xr.Dataset) and data.variables.get(array.name) is array.variable
 
 
 def observation_names(data: xr.Dataset | xr.DataArray, target: Target) -> set[Hashable]:
@@ -111,67 +113,41 @@ def _named(data: xr.Dataset | xr.DataArray, target: str, forecast: Forecast) -> 
 
 
 def check_same_quantity(forecast: Forecast, observed: xr.DataArray) -> None:
-    """Refuse a pair whose CF standard names differ."""
+    """Refuse a pair whose CF standard names differ, other than as aliases do."""
     names = [
         str(array.attrs.get("standard_name", "")).split() for array in (forecast.values, observed)
     ]
-    if all(name and name != ["unknown"] for name in names) and names[0][0] != names[1][0]:
+    is_stated = all(name and name != ["unknown"] for name in names)
+    if is_stated and _current_name(names[0][0]) != _current_name(names[1][0]):
         raise ValueError(
             f"forecast {forecast.name!r} has standard_name {names[0][0]!r}, but its observations "
             f"have {names[1][0]!r}. Choose the forecasts they belong to with variables=, or pair "
             "them by name with target={forecast: observations}"
         )
-    ours, theirs = extreme_of(forecast.values.attrs), extreme_of(observed.attrs)
-    if ours and theirs and ours != theirs:
+
+
+@functools.lru_cache(maxsize=256)
+def _current_name(standard_name: str) -> str:
+    for pattern, replacement in TABLE["aliases"].items():
+        standard_name = re.sub(pattern, replacement, standard_name)
+    return standard_name
+
+
+def check_same_level_type(forecast: Forecast, observed: xr.DataArray) -> None:
+    """Refuse GRIB fields on different kinds of level."""
+    sides = forecast.values.attrs, observed.attrs
+    kinds = [attrs.get("GRIB_typeOfLevel", "unknown") for attrs in sides]
+    if "unknown" in kinds or kinds[0] == kinds[1]:
+        return
+    names_its_level = not any(a.get("GRIB_paramId") in TABLE["levels"]["parameters"] for a in sides)
+    if "surface" in kinds and names_its_level and not any("isobaric" in kind for kind in kinds):
+        return
+    if not any(set(kinds) <= set(alike) for alike in TABLE["levels"]["alike"]):
         raise ValueError(
-            f"by their cell_methods, forecast {forecast.name!r} is a {ours} over time, but its "
-            f"observations are a {theirs}. Pass the observed {ours}"
+            f"forecast {forecast.name!r} is on a level of type {kinds[0]!r}, but its observations "
+            f"are on one of type {kinds[1]!r}. Pass observations on the same level, or, if they do "
+            "belong together, delete the attribute GRIB_typeOfLevel of one side"
         )
 
 
-def extreme_of(attrs: Mapping) -> str | None:
-    """Whether values are the ``maximum`` or ``minimum`` over time, which share a standard name."""
-    found = re.search(r"time: *(maximum|minimum)", str(attrs.get("cell_methods", "")))
-    return found[1] if found else None
-
-
-def check_same_interval(
-    forecast: Forecast,
-    data: xr.Dataset | xr.DataArray,
-    observed: xr.DataArray,
-    holder: xr.Dataset | xr.DataArray,
-) -> None:
-    """Refuse sums or means over periods of different lengths, where time bounds give both."""
-    ours = _interval_in_hours(forecast.values, data)
-    theirs = ours and _interval_in_hours(observed, holder)
-    if ours and theirs and not math.isclose(ours, theirs, rel_tol=0.1):  # months differ a little
-        raise ValueError(
-            f"by their time bounds, each value of forecast {forecast.name!r} covers {ours:g} h, "
-            f"and each of its observations {theirs:g} h. Resample one side; or, if they do "
-            "compare, drop a bounds variable"
-        )
-
-
-def with_interval(array: xr.DataArray, holder: xr.Dataset) -> xr.DataArray:
-    """A Dataset's variable that still knows the length of its time bounds, on its own."""
-    array = array.copy(deep=False)
-    array.encoding[_INTERVAL] = _interval_in_hours(array, holder)
-    return array
-
-
-def _interval_in_hours(array: xr.DataArray, holder: xr.Dataset | xr.DataArray) -> float | None:
-    if _INTERVAL in array.encoding:
-        return array.encoding[_INTERVAL]
-    if isinstance(holder, xr.DataArray) or 2 not in holder.sizes.values():
-        return None
-    if "time: point" in str(array.attrs.get("cell_methods")):
-        return None
-    time = array.coords.variables.get(find_time_roles(array).valid)
-    name = None if time is None else time.attrs.get("bounds", time.encoding.get("bounds"))
-    bounds = holder.variables.get(name)
-    if bounds is None or not bounds.size or bounds.shape[-1:] != (2,):
-        return None
-    first = calendars.dates(bounds[(0,) * (bounds.ndim - 1)])
-    if calendars.calendar_of(first) is None or pd.isnull(first).any():
-        return None
-    return abs(pd.Timedelta(first[1] - first[0]).total_seconds()) / 3600
+with_interval = with_bounds

@@ -10,12 +10,12 @@ import pandas as pd
 import xarray as xr
 
 from xvarscale.inputs import calendars
-from xvarscale.inputs.coordinates import identical, show, show_coord
+from xvarscale.inputs.coordinates import identical, show
 from xvarscale.inputs.gather import Positions
 from xvarscale.inputs.labels import Matcher
 from xvarscale.inputs.lookup import MISSING, find, find_every, make_key
 from xvarscale.inputs.roles import GEOGRAPHIC, is_station_id
-from xvarscale.inputs.times import PERIOD, UnknownTimeError, observed_times
+from xvarscale.inputs.times import UnknownTimeError, observed_times
 
 MOST_COPIES = 1000  # of one time stamp
 TIMELESS = "__time__"  # stands in for the dim of observations at a single, scalar time
@@ -32,16 +32,24 @@ def is_laid_out_alike(matcher: Matcher) -> bool:
         start = theirs.get(roles.start)
         labelled = roles.start in forecast.coords and start in observed.coords
         return start is not None and (not labelled or observed.meanings[start] == "start")
-    if roles.lead not in forecast.sizes or theirs.get(roles.lead) not in observed.sizes:
+    is_along_lead = roles.lead in forecast.sizes or not forecast.dims_of(roles.lead)
+    if roles.lead is None or not is_along_lead or theirs.get(roles.lead) not in observed.sizes:
         return False
     if any(dim not in theirs for dim in forecast.dims_of(roles.start)):
         return False
-    for name, enough in ((theirs[roles.lead], np.all), (theirs.get(roles.start), np.any)):
+    for role in (roles.lead, roles.start):
+        name = theirs.get(role)
         if name in matcher.shared and not identical(observed.coords[name], matcher.shared[name]):
-            found = find([matcher.key(name)])
-            if not enough(found != MISSING):
+            lacking = find([matcher.key(name)]) == MISSING
+            if lacking.all() or (lacking.any() and (role == roles.lead or _is_series(matcher))):
                 return False
     return True
+
+
+def _is_series(matcher: Matcher) -> bool:
+    """Whether starts and steps merely fold one series of times, as those of a reanalysis do."""
+    times = observed_times(matcher.source, matcher.wanted)
+    return times is not None and times.ndim == 2 and pd.Index(times.values.ravel()).is_unique
 
 
 def match_times(matcher: Matcher, valid: xr.Variable | UnknownTimeError) -> list[Positions]:
@@ -89,17 +97,7 @@ def _stamps(
             np.where(np.isnan(years), calendars.NO_STAMP, np.round(years * 1e3)).astype(np.int64)
             for years in (ours, theirs)
         )
-    if not (months := valid.attrs.get(PERIOD)):
-        return ours, theirs
-    # Monthly data are stamped at the start, middle or end of the month, as each producer likes.
-    periods = calendars.periods(ours, months)
-    if np.unique(periods).size < np.unique(ours).size:
-        period, rule = ("month", "MS") if months == 1 else ("year", "YS")
-        raise ValueError(
-            f"{forecast} has a value per {period}, but {observed} have several: "
-            f"{show_coord(times)}. Aggregate them, as with resample(time={rule!r}).mean()"
-        )
-    return periods, calendars.periods(theirs, months)
+    return ours, theirs
 
 
 def _row_labels(matcher: Matcher, times: xr.Variable) -> list[Hashable]:
@@ -128,7 +126,8 @@ def _told_apart(
     key, dims = matcher.key(name), matcher.shared[name].dims
     labels, ours = np.unique(key.source, return_inverse=True)
     theirs = find([dataclasses.replace(key, source=labels)])
-    if (theirs < 0).any():
+    may_lack = any(map(matcher.wanted.lists_stations, dims))
+    if (theirs < 0).all() or ((theirs < 0).any() and not may_lack):
         raise matcher.not_found([name], theirs < 0, dims, MISSING)
     known = np.unique(np.append(rows, sought.values))
 
@@ -136,7 +135,10 @@ def _told_apart(
         return known.searchsorted(numbers) * labels.size
 
     rows = np.where(rows == calendars.NO_STAMP, rows, spaced(rows) + ours)
-    return rows, xr.Variable(sought.dims, spaced(sought.values)) + xr.Variable(dims, theirs)
+    place = xr.Variable(dims, theirs)
+    return rows, (xr.Variable(sought.dims, spaced(sought.values)) + place).where(
+        place >= 0, calendars.NO_STAMP
+    )
 
 
 def _check_matchable_by_label(

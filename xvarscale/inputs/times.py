@@ -21,9 +21,9 @@ from xvarscale.inputs.coordinates import (
 from xvarscale.inputs.forecasts import with_labels
 from xvarscale.inputs.labels import align_to
 from xvarscale.inputs.roles import TABLE, holds_dates
+from xvarscale.inputs.roles import lead_unit as stated_unit
 from xvarscale.inputs.units import MONTHS_IN, time_unit
 
-PERIOD = "period_in_months"  # marks times that stand for the calendar period they fall in
 _SPOT_CHECKS = 32
 
 
@@ -88,8 +88,7 @@ def _known_unit(units: str | None) -> str:
 
 def decoded(coord: xr.Variable) -> xr.Variable:
     """A time coordinate in memory, as datetime64, cftime or plain numbers."""
-    attrs = {PERIOD: coord.attrs[PERIOD]} if PERIOD in coord.attrs else None
-    return xr.Variable(coord.dims, calendars.dates(coord), attrs, fastpath=True)
+    return xr.Variable(coord.dims, calendars.dates(coord), fastpath=True)
 
 
 def given_times(forecast: xr.DataArray, labels: Labels, given: str | xr.DataArray) -> xr.Variable:
@@ -133,7 +132,7 @@ def with_valid_times_at_hand(data: Either) -> Either:
     if stored is None or stored.chunks is None:
         return data
     try:
-        summed = _shifted(labels, _start(labels), [_lead(labels, None)])
+        summed = after_start(labels)
     except UnknownTimeError:
         return data
     if summed.sizes != stored.sizes:
@@ -148,26 +147,6 @@ def with_valid_times_at_hand(data: Either) -> Either:
 
 def forecast_times(labels: Labels, attrs: Mapping) -> xr.Variable:
     """The valid times that a forecast's labels and attributes imply."""
-    times = _labelled_times(labels)
-    lead = labels.coords.get(labels.roles.lead)
-    if not is_stamped_at_end(attrs) or lead is None:
-        return times
-    if lead.dtype.kind != "m" or times.dtype.kind != "M":
-        return times
-    # Weekly means are of the same type. In a lagged ensemble, only some starts use each lead.
-    ends_a_month = xr.Variable(times.dims, calendars.begin_periods(times.values, 1))
-    used = ends_a_month.any([dim for dim in times.dims if dim not in lead.dims])
-    if read(lead).min() < np.timedelta64(28, "D") or not used.all():
-        return times
-    return xr.Variable(times.dims, times.values - np.timedelta64(1, "D"), {PERIOD: 1})
-
-
-def is_stamped_at_end(attrs: Mapping) -> bool:
-    """Whether a variable is a GRIB mean, which is labelled with the end of its period."""
-    return attrs.get("GRIB_dataType") in TABLE["time"]["stamped_at_end"]
-
-
-def _labelled_times(labels: Labels) -> xr.Variable:
     roles = labels.roles
     if roles.valid in labels.coords:
         return decoded(labels.coords[roles.valid])
@@ -179,18 +158,68 @@ def _labelled_times(labels: Labels) -> xr.Variable:
         raise UnknownTimeError(
             labels, f"beside {roles.lead!r}, {roles.start!r} may be the start or the valid time"
         )
+    if numbers_months(labels, attrs):
+        return numbered_months(labels)
+    if lead[1] == "month" and may_count_from_one(labels) and start.dtype.kind not in "fiu":
+        raise UnknownTimeError(
+            labels,
+            f"{roles.lead} = 1 may be the start's own month or the next. For its own, take "
+            "valid_time_from_lead(forecast, offset=-1); for the next, offset=0",
+        )
     return _shifted(labels, start, [lead])
 
 
-def observed_times(labels: Labels, forecast: Labels) -> xr.Variable | None:
-    """When the observations were made; None if they do not say."""
-    # In a Dataset, observations on their own axis inherit the forecast's scalar times.
+def numbers_months(labels: Labels, attrs: Mapping) -> bool:
+    """Whether the lead numbers calendar months, where 1 is the first whole month."""
+    name = labels.roles.lead
+    if name not in labels.coords or labels.coords[name].dtype.kind not in "fiu":
+        return False
+    return name in TABLE["time"]["month_numbers"] or (
+        TABLE["time"]["month_numbers_attribute"] in attrs
+        and stated_unit(labels.coords[name]) == "month"
+    )
+
+
+def numbered_months(labels: Labels) -> xr.Variable:
+    """The middle of each month that such a lead numbers."""
+    start, lead = decoded(_start(labels)), labels.coords[labels.roles.lead]
+    first = xr.Variable(start.dims, calendars.month_ceiling(start.values))
+    return _shifted(labels, first, [(xr.Variable(lead.dims, read(lead) - 0.5), "month")])
+
+
+def may_count_from_one(labels: Labels) -> bool:
+    """Whether nothing says if a lead of 1, in whole months or weeks, is the first or the second."""
+    lead = read(labels.coords[labels.roles.lead])
+    is_known = labels.roles.lead in TABLE["time"]["counted_from_zero"]
+    return not is_known and bool(((lead % 1 == 0) & (lead > 0)).all())
+
+
+def after_start(labels: Labels, lead: xr.Variable | None = None) -> xr.Variable:
+    """The starts plus the forecast's lead, or plus other numbers in its unit."""
+    own, unit = _lead(labels, None)
+    return _shifted(labels, _start(labels), [(own if lead is None else lead, unit)])
+
+
+def own_times(labels: Labels, forecast: Labels) -> Labels:
+    """The observations' labels, without the scalar times that a Dataset hands on to them."""
     if any(_is_time_axis(labels, dim) for dim in labels.sizes):
         labels = labels.without(
             name
             for name, coord in labels.coords.items()
             if not coord.ndim and labels.tells_time(name) and name != labels.roles.lead
         )
+    roles = labels.roles
+    counts_from_start = roles.start in labels.coords and (
+        labels.meanings[roles.start] == "start" or roles.start == forecast.roles.start
+    )
+    if roles.lead is None or labels.dims_of(roles.lead) or counts_from_start:
+        return labels
+    return labels.without([roles.lead])
+
+
+def observed_times(labels: Labels, forecast: Labels) -> xr.Variable | None:
+    """When the observations were made; None if they do not say."""
+    labels = own_times(labels, forecast)
     roles = labels.roles
     if roles.valid in labels.coords:
         return decoded(labels.coords[roles.valid])
@@ -201,15 +230,10 @@ def observed_times(labels: Labels, forecast: Labels) -> xr.Variable | None:
     if roles.start not in labels.coords:
         years = labels.coords.get("year")
         return decoded(years) if years is not None and "year" not in forecast.sizes else None
-    counts_from_start = roles.lead is not None and (
-        labels.meanings[roles.start] == "start"
-        or bool(labels.dims_of(roles.lead))
-        or roles.start == forecast.roles.start
-    )
-    if not counts_from_start:
+    if roles.lead is None:
         return decoded(labels.coords[roles.start])
     try:
-        return _shifted(labels, _start(labels), [_lead(labels, None)])
+        return after_start(labels)
     except UnknownTimeError:
         return None
 
@@ -235,6 +259,8 @@ def _start(labels: Labels) -> xr.Variable:
         return start
     if labels.roles.lead in TABLE["time"]["month_numbers"]:
         start = xr.Variable(start.dims, calendars.month_ceiling(calendars.dates(start)))
+    if (back := labels.coords.get(TABLE["time"]["reforecast_offset"])) is not None:
+        return _shifted(labels, start, [(xr.Variable(back.dims, read(back)), "year")])
     hindcast = labels.coords.get(TABLE["time"]["reforecast_year"])
     return start if hindcast is None else _in_years_of(hindcast, decoded(start), labels)
 
@@ -262,7 +288,7 @@ def _lead(labels: Labels, unit: str | None) -> tuple[xr.Variable, str | None]:
     if lead.dtype.kind in "fiu":
         if name in TABLE["time"]["month_numbers"]:
             return lead - 0.5, "month"
-        unit = unit or time_unit(coord.attrs.get("units"))
+        unit = unit or stated_unit(coord)
         if unit or not lead.values.any():
             return lead, unit or "year"
     raise UnknownTimeError(labels, f"its lead {name!r} = {show_coord(coord)} has no unit of time")
@@ -288,13 +314,8 @@ def _shifted(
                 labels, f"its starts {show_coord(origin)} are not dates or years"
             )
         return xr.Variable(dims, times + months / 12)  # plain numbers count years
-    attrs = {}
     if months.ndim or months:
-        period = MONTHS_IN.get(steps[0][1] or "", 1)
-        are_centres = period != 3 and not durations and (months / period % 1 == 0.5).all()
-        if are_centres and calendars.begin_periods(times, period).all():
-            attrs[PERIOD] = period
         times = calendars.add_months(times, months)
     for amount in durations:
         times = calendars.add_duration(times, amount)
-    return xr.Variable(dims, times, attrs, fastpath=True)
+    return xr.Variable(dims, times, fastpath=True)
