@@ -68,3 +68,9 @@ def test_each_calendar_has_the_type_that_xarray_gives_it():
 
 def test_dask_keeps_its_threads_where_a_fork_forgets_them():
     assert {"pools", "default_pool", "pools_lock"} <= vars(dask.threaded).keys()
+
+
+def test_a_cluster_reports_its_progress(client):
+    reports = []
+    _compat.follow_progress(client, client.map(abs, range(3)), lambda *told: reports.append(told))
+    assert reports[-1] == (3, 3)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import xarray as xr
@@ -66,6 +67,17 @@ def cftime_type(calendar: str) -> type:
     from cftime._cftime import DATE_TYPES
 
     return DATE_TYPES[calendar]
+
+
+def follow_progress(client: Any, futures: Any, report: Callable[[float, float], None]) -> None:
+    """Report a cluster's finished tasks and all its tasks, until the ``futures`` are done."""
+    from distributed.diagnostics.progressbar import ProgressBar
+
+    class Relay(ProgressBar):
+        def _draw_bar(self, remaining: int, all: int, **status: Any) -> None:
+            report(all - remaining, all)
+
+    client.sync(Relay(futures, client.scheduler.address).listen)
 
 
 def _forget_dask_threads() -> None:

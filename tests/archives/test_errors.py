@@ -1,8 +1,10 @@
 """Files that do not belong together, or cannot be read, are refused by name."""
 
 import os
+import subprocess
 import sys
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -26,7 +28,6 @@ def with_attrs(**attrs):
     [
         (lambda data: data.assign_coords(lat=data.lat + 0.05), "different grids: 'lat'"),
         (lambda data: data.isel(lon=slice(1, None)), "different grids: 'lon'"),
-        (lambda data: data.isel(lat=slice(None, None, -1)), "different grids: 'lat'"),
         (lambda data: data.assign_coords(level=850), "along='level'"),
         (lambda data: data.rename(lat="y"), "not laid out alike"),
         (lambda data: data.isel(number=0, drop=True), "not laid out alike"),
@@ -80,6 +81,35 @@ def test_a_download_that_broke_off(tmp_path, flavour, kept):
     paths = write(tmp_path, split(hindcast(starts=2, lat=20, lon=20), ["time"]), format=flavour)
     os.truncate(paths[1], int(kept * paths[1].stat().st_size))
     assert str(paths[1]) in message(paths, "cannot open")
+
+
+@pytest.mark.parametrize("records", [[], ["time"]])
+@pytest.mark.parametrize("flavour", ["CLASSIC", "64BIT", "64BIT_DATA"])
+def test_a_classic_file_with_room_in_its_header_that_lacks_one_byte(tmp_path, flavour, records):
+    data = hindcast().assign_attrs(history="x" * 999)
+    data["odd"] = ("time", "lat"), np.ones((4, 3), "i2")
+    data["last"] = "time", np.ones(4)
+    options = {"format": f"NETCDF3_{flavour}", "engine": "netcdf4", "unlimited_dims": records}
+    (path,) = write(tmp_path, [data], **options)
+    size = path.stat().st_size
+    with netCDF4.Dataset(path, "a") as file:
+        file.delncattr("history")
+    xr.testing.assert_equal(open_archive(path), data)
+    os.truncate(path, size - 1)
+    assert message(path, "cut short")
+
+
+def test_a_file_that_is_being_written(tmp_path):
+    (path,) = write(tmp_path, [hindcast()])
+    holding = (
+        "import netCDF4, sys; f = netCDF4.Dataset(sys.argv[1], 'a'); print(flush=True); input()"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", holding, path], **pipes) as writer:
+        writer.stdout.readline()
+        assert str(path) in message(path, "open for writing")
+        writer.communicate(b"\n")
+    assert open_archive(path).t2m.notnull().all()
 
 
 @pytest.mark.parametrize("lat", [50, 500])

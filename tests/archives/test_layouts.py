@@ -19,7 +19,7 @@ def test_files_split_along_any_dims(tmp_path, dims, scalar):
     write(tmp_path, split(data, dims, scalar=scalar))
     with nothing_computes():
         archive = open_archive(f"{tmp_path}/*.nc")
-        model = archive.varscale.fit(truth(data))
+        model = archive.varscale.fit(truth(data), method="nll")
     assert_same(archive, data)
     assert archive.t2m.attrs == {"units": "K"}
     assert archive.t2m.chunksizes["number"] == (5,)
@@ -132,7 +132,7 @@ def test_files_that_count_in_valid_time_get_a_lead(tmp_path):
     np.testing.assert_array_equal(archive.t2m, data.t2m)
     np.testing.assert_array_equal(archive.forecast_period, data.step)
     np.testing.assert_array_equal(archive.time, data.valid_time)
-    theta = archive.varscale.fit(truth(data)).theta
+    theta = archive.varscale.fit(truth(data), method="nll").theta
     np.testing.assert_allclose(theta, plain_theta(data, truth(data)), rtol=1e-9)
 
 
@@ -168,7 +168,7 @@ def test_dates_that_xarray_cannot_decode_still_pair(tmp_path):
     assert_same(archive, data)
     observed = data.sst.isel(M=0)
     theta = np.sqrt(np.mean((values[:, 0] - values.mean(1)) ** 2 / values.var(1)))
-    assert archive.varscale.fit(observed[::-1]).theta.values == pytest.approx(theta)
+    assert archive.varscale.fit(observed[::-1], method="nll").theta.values == pytest.approx(theta)
 
 
 def test_preprocess_labels_a_file_from_its_name(tmp_path):
@@ -221,5 +221,5 @@ def test_on_a_cluster(tmp_path, client, suffix):
     archive = open_archive(
         write(tmp_path, split(data, ["time"]), suffix, **options), chunks={"time": 1}
     )
-    theta = archive.varscale.fit(truth(data)).theta.compute(scheduler=client)
+    theta = archive.varscale.fit(truth(data), method="nll").theta.compute(scheduler=client)
     np.testing.assert_allclose(theta, plain_theta(data, truth(data)), rtol=1e-9)

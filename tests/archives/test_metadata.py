@@ -40,7 +40,7 @@ def test_a_missing_value_of_another_type(tmp_path, opener, marker):
     (path,) = write(tmp_path, [data], encoding={"t2m": {"_FillValue": None}})
     edit(path, float(marker), missing_value=marker)
     data.t2m[0, 0, 0, 0, 0] = np.nan
-    theta = opener(path).varscale.fit(truth(data)).theta
+    theta = opener(path).varscale.fit(truth(data), method="nll").theta
     np.testing.assert_allclose(theta, plain_theta(data, truth(data)), rtol=1e-9)
 
 
@@ -59,6 +59,7 @@ def test_other_map_projections_are_other_grids(tmp_path):
     [
         ({"units": "K"}, {}, "units"),
         ({"cell_methods": "time: maximum"}, {"cell_methods": "time: minimum"}, "cell_methods"),
+        ({"cell_methods": "area: time: mean"}, {"cell_methods": "time: point"}, "cell_methods"),
     ],
 )
 def test_files_that_may_hold_another_quantity(tmp_path, first, second, message):
@@ -94,7 +95,7 @@ def test_a_model_from_files_per_start_applies_to_one_of_them(tmp_path):
     ]
     paths = write(tmp_path, pieces)
     archive = open_archive(paths)
-    model = archive.varscale.fit(truth(data)).compute()
+    model = archive.varscale.fit(truth(data), method="nll").compute()
     alone = open_archive(paths[2]).varscale.transform(model).t2m_stddev
     np.testing.assert_array_equal(alone, archive.varscale.transform(model).t2m_stddev[2])
 
@@ -108,6 +109,26 @@ def test_hourly_times_stored_as_float32_days(tmp_path):
     (path,) = write(tmp_path, [observed], encoding=encoding)
     for opener in (xr.load_dataset, open_archive):
         assert forecast.varscale.fit(opener(path)).count == 200
+
+
+def test_a_model_is_kept_only_if_the_files_carry_the_same(tmp_path):
+    data = hindcast()
+    models = [data.varscale.fit(truth(data) + bias) for bias in (0, 1)]
+    one, two, three, _ = split(data, ["time"])
+    pieces = zip((one, two, three), (models[0], *models), strict=True)
+    paths = write(tmp_path, [piece.varscale.attach(model) for piece, model in pieces])
+    np.testing.assert_array_equal(open_archive(paths[:2]).varscale.model.theta, models[0].theta)
+    assert open_archive(paths).t2m.attrs == {"units": "K"}
+
+
+def test_unwritten_packed_cells_stay_gaps_when_written_back(tmp_path):
+    data = packed(hindcast())
+    (path,) = write(tmp_path, [data])
+    edit(path, -32767)
+    with netCDF4.Dataset(path, "a") as file:
+        file["t2m"].delncattr("_FillValue")
+    open_archive(path).to_netcdf(tmp_path / "copy.nc")
+    assert xr.load_dataset(tmp_path / "copy.nc").t2m.isnull().sum() == 1
 
 
 def test_a_damaged_zarr_chunk_names_its_store(tmp_path):

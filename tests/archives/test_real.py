@@ -18,7 +18,9 @@ def load_grib(path, **options):
 def test_mogreps(real_data, tmp_path, folder, theta):
     folder = real_data / "mogreps_uk" / folder
     history, truth = (open_archive(folder / kind / "*.nc") for kind in ("history", "truth"))
-    assert history.varscale.fit(truth, feature=[]).theta.values == pytest.approx(theta, rel=1e-7)
+    assert history.varscale.fit(truth, feature=[], method="nll").theta.values == pytest.approx(
+        theta, rel=1e-7
+    )
     for start, path in enumerate(sorted(folder.glob("history/*.nc"))):
         xr.testing.assert_equal(history.isel(forecast_reference_time=start), xr.load_dataset(path))
     history.to_netcdf(tmp_path / "joined.nc")
@@ -50,7 +52,7 @@ def test_a_single_file_is_what_xarray_opens(real_data, folder):
 )
 def test_theta_without_glue(real_data, forecasts, observed, theta):
     (target,) = open_archive(real_data / observed).data_vars.values()
-    model = open_archive(real_data / forecasts).varscale.fit(target, feature=[])
+    model = open_archive(real_data / forecasts).varscale.fit(target, feature=[], method="nll")
     assert model.theta.values == pytest.approx(theta, rel=1e-7)
 
 
@@ -100,7 +102,9 @@ def test_grib_with_a_file_per_start_and_member(real_data, tmp_path):
                 eccodes.codes_write(message, file)
             eccodes.codes_release(message)
     t = open_archive(tmp_path / "*", grib_options={"filter_by_keys": {"shortName": "t"}}).t
-    model = t.isel(number=slice(1, None)).varscale.fit(t.isel(number=0, drop=True), feature=[])
+    model = t.isel(number=slice(1, None)).varscale.fit(
+        t.isel(number=0, drop=True), feature=[], method="nll"
+    )
     assert model.theta.values == pytest.approx(0.8719469, rel=1e-6)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import xarray as xr
 
 from xvarscale.inputs.archive.parts import Part, same_entry
-from xvarscale.inputs.decoding import RANGE_KEYS
+from xvarscale.inputs.gaps import RANGE_KEYS
 from xvarscale.inputs.units import conversion, units_of
 
 STEP_RANGES = "GRIB_stepRanges"  # the hours that each value covers, as in "0-3 0-6 6-9"

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xvarscale.inputs.archive.parts import Part, name_files
-from xvarscale.inputs.roles import TABLE
+from xvarscale.inputs.archive.parts import Part, bounds_names, name_files, same_values
+from xvarscale.inputs.roles import TABLE, is_station_id, meaning
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Axis:
 
 
 def find_axes(parts: Sequence[Part], along: Sequence[Hashable]) -> list[Axis]:
-    """The axes to join along: starts first, then members and leads."""
+    """The axes to join along: starts first, then members, leads and stations."""
     members = _names(part.member for part in parts)
     starts = _names(part.times.start for part in parts)
     leads = _names(part.times.lead for part in parts)
@@ -41,8 +41,11 @@ def find_axes(parts: Sequence[Part], along: Sequence[Hashable]) -> list[Axis]:
     claimed = set(axes)
     # The last names may only restate the first, as a valid time does a start and a lead.
     restating = [*TABLE["time"]["reforecast"], *valid]
+    stations = _station_ids(parts[0])
     candidates = [
-        name for name in (*starts, *members, *leads, *restating) if _is_label(name, parts)
+        name
+        for name in (*starts, *members, *leads, *restating, *stations)
+        if _is_label(name, parts)
     ]
     for name in sorted(candidates, key=lambda name: not _is_index(name, parts)):
         dim = _dim_of(name, parts)
@@ -54,10 +57,59 @@ def find_axes(parts: Sequence[Part], along: Sequence[Hashable]) -> list[Axis]:
         if varies(name, parts) and not (name in restating and is_scalar and _follows(name, known)):
             axes[dim] = _axis(name, parts)
 
-    order = [*starts, *restating, *members, *leads, *along]
+    order = [*starts, *restating, *members, *leads, *along, *stations]
     found = sorted(axes.values(), key=lambda axis: order.index(axis.name))
     cases = next((axis for axis in found if axis.name in (*starts, *valid)), None)
     return [_renumbered(axis, cases) if cases and axis.name in members else axis for axis in found]
+
+
+def in_one_order(parts: Sequence[Part]) -> list[Part]:
+    """Give all parts the first one's order of places, where they have the same ones in another."""
+    first, ordered = parts[0], list(parts)
+    joined = (first.member, first.times.start, first.times.lead, first.times.valid)
+    names = [name for name, label in first.metadata.items() if label.dims == (name,)]
+    for name in dict.fromkeys([*_station_ids(first), *names]):
+        if name not in joined:
+            ordered = [_ordered_like(first, name, part) for part in ordered]
+    return ordered
+
+
+def _ordered_like(first: Part, name: Hashable, part: Part) -> Part:
+    usual = first.metadata[name]
+    own = part.metadata.get(name, usual)
+    if own is usual or own.sizes != usual.sizes or _kind_of(own.values) != _kind_of(usual.values):
+        return part
+    ours, theirs = own.values, usual.values
+    if meaning(name, own) == "longitude" and not same_values(np.sort(ours), np.sort(theirs)):
+        ours, theirs = (np.round(each.astype(np.float64), 4) % 360 for each in (ours, theirs))
+    order = np.argsort(ours, kind="stable")[np.argsort(np.argsort(theirs, kind="stable"))]
+    if not same_values(ours[order], theirs):
+        return part
+    fields, metadata = part.fields, part.metadata
+    if ((steps := np.diff(order)) != 1).any():
+        index = {own.dims[0]: slice(None, None, -1) if (steps == -1).all() else order}
+        fields, metadata = (
+            {key: variable.isel(index, missing_dims="ignore") for key, variable in each.items()}
+            for each in (fields, metadata)
+        )
+    shared = {key: first.metadata[key] for key in bounds_names([usual]) & first.metadata.keys()}
+    for key in shared.keys() & metadata.keys():  # each pair of bounds may be either way round
+        if same_values(np.sort(metadata[key].values), np.sort(shared[key].values)):
+            metadata = {**metadata, key: shared[key]}
+    label = xr.Variable(own.dims, usual.values, own.attrs, own.encoding)
+    return replace(part, fields=fields, metadata={**metadata, name: label})
+
+
+def _station_ids(part: Part) -> list[Hashable]:
+    """What names stations, on dims that nothing else labels. A plain count of them does not."""
+    return [
+        name
+        for name, label in part.metadata.items()
+        if label.ndim == 1
+        and is_station_id(name, label)
+        and (label.dims == (name,) or label.dims[0] not in part.metadata)
+        and not (label.dtype.kind in "fiu" and (np.diff(label.values) == 1).all())
+    ]
 
 
 def varies(name: Hashable, parts: Sequence[Part]) -> bool:

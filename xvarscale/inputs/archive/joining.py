@@ -20,7 +20,7 @@ from xvarscale.inputs.archive.axes import Axis
 from xvarscale.inputs.archive.mosaic import Disagreement, Mosaic, Tile
 from xvarscale.inputs.archive.parts import Part, Variables, bounds_names, name_files, same_values
 from xvarscale.inputs.coordinates import OWN_SCALARS, Labels
-from xvarscale.inputs.decoding import RANGE_KEYS
+from xvarscale.inputs.gaps import RANGE_KEYS
 from xvarscale.inputs.projections import check_same_projection
 from xvarscale.inputs.roles import TABLE, holds_dates, meaning
 

@@ -8,11 +8,17 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from xvarscale.inputs.archive.parts import Part
+from xvarscale.inputs import calendars
+from xvarscale.inputs.archive.attributes import COMMON_TIME_UNITS
+from xvarscale.inputs.archive.parts import Part, bounds_names
 from xvarscale.inputs.coordinates import time_elapsed
+from xvarscale.inputs.units import SECONDS_IN, time_unit
 
 LEAD = "forecast_period"  # the name of a lead that is worked out here
-UNLABELLED_LEAD = "lead"  # and of a dim of leads that no one set of durations describes
+RANK = "lead"  # and of the count of lead months, which no one set of durations describes
+RANK_ATTRS = {"comment": "only places the files"}
+DAY = np.timedelta64(1, "D")
+MONTH_SPREAD = 4 * DAY  # the most by which the lead to one month differs between starts
 
 
 def with_leads(parts: Sequence[Part]) -> list[Part]:
@@ -20,14 +26,96 @@ def with_leads(parts: Sequence[Part]) -> list[Part]:
 
     Joined on valid time instead, each start would fill one band of a mostly empty array.
     """
+    leads = {part: lead for part in parts if (lead := _durations(part)) is not None}
+    if (months := _lead_months(leads)) is not None:
+        return [_ranked(part, leads[part], months) if part in leads else part for part in parts]
     derived = {part: _elapsed(part) for part in parts if _lacks_lead(part)}
     elapsed = [lead for lead in derived.values() if lead is not None]
     if elapsed and not any(lead.ndim for lead in elapsed) and _one_time_per_start(list(derived)):
         derived = {}
-    elif _are_calendar_steps(elapsed):
-        derived = dict.fromkeys(derived)
     parts = [_with_lead(part, derived[part]) if part in derived else part for part in parts]
     return [_along_lead(part) for part in parts]
+
+
+def without_ranks(archive: xr.Dataset) -> xr.Dataset:
+    """Drop the count of lead months: the valid times say all, and a count could be misread."""
+    rank = archive.variables.get(RANK)
+    return archive.drop_vars(RANK) if rank is not None and rank.attrs == RANK_ATTRS else archive
+
+
+def _durations(part: Part) -> xr.Variable | None:
+    """The leads of a part with one start, stated or implied, if nothing else refers to them."""
+    start, lead = part.metadata.get(part.times.start), part.metadata.get(part.times.lead)
+    if lead is None:
+        return _elapsed(part) if _lacks_lead(part) else None
+    if start is None or start.size != 1 or start.dtype.kind not in "MO" or lead.ndim > 1:
+        return None
+    # Only its step tells which window a GRIB value covers.
+    is_grib = any("GRIB_stepType" in field.attrs for field in part.fields.values())
+    return None if is_grib else _as_timedelta(lead, lead)
+
+
+def _as_timedelta(amount: xr.Variable, lead: xr.Variable) -> xr.Variable | None:
+    """A lead, or its bounds, which have its units."""
+    if amount.dtype.kind == "m":
+        return amount
+    unit = time_unit((lead.encoding | lead.attrs).get("units"))
+    if unit is None or unit not in SECONDS_IN:
+        return None
+    return xr.Variable(amount.dims, calendars.duration(amount.values, unit))
+
+
+def _lead_months(leads: dict[Part, xr.Variable]) -> np.ndarray | None:
+    """The shortest lead to each month, if the leads differ only as months do in length."""
+    by_start: dict[object, set[np.timedelta64]] = {}
+    for part, lead in leads.items():
+        start = part.metadata[part.times.start].values.item()
+        by_start.setdefault(start, set()).update(lead.values.astype("m8[s]").flat)
+    every = np.array(sorted(set().union(*by_start.values())), "m8[s]")
+    if every.size < 2 or np.isnat(every).any():
+        return None
+    groups = np.split(every, np.flatnonzero(np.diff(every) > MONTH_SPREAD) + 1)
+    shortest, longest = (np.array([group[end] for group in groups]) for end in (0, -1))
+    are_monthly = (
+        len(groups) < every.size
+        and longest[-1] >= 14 * DAY  # the middle of February
+        and (longest - shortest <= MONTH_SPREAD).all()
+        and (longest[1:] - shortest[:-1] >= 28 * DAY).all()
+        and all(
+            (np.diff(sorted(own)) >= 28 * DAY).all() for own in by_start.values() if len(own) > 1
+        )
+    )
+    return shortest if are_monthly else None
+
+
+def _ranked(part: Part, lead: xr.Variable, months: np.ndarray) -> Part:
+    """Place a part by its count of months, and let valid times take over from its leads."""
+    metadata, valid = dict(part.metadata), part.times.valid or "valid_time"
+    start = metadata[part.times.start].values.reshape(())
+
+    def dates(amount: xr.Variable) -> xr.Variable:
+        encoding = {"units": COMMON_TIME_UNITS["M"], "dtype": "float64"}
+        return xr.Variable(amount.dims, calendars.add_duration(start, amount.values), {}, encoding)
+
+    metadata.setdefault(valid, dates(lead))
+    if (stated := metadata.pop(part.times.lead, None)) is not None:
+        for name in bounds_names([stated]) & metadata.keys():
+            bounds = _as_timedelta(metadata.pop(name), stated)
+            if bounds is not None and "bounds" not in metadata[valid].attrs:
+                metadata[f"{valid}_bounds"] = dates(bounds)
+                metadata[valid] = metadata[valid].copy(deep=False)
+                metadata[valid].attrs["bounds"] = f"{valid}_bounds"
+    rank = np.searchsorted(months, lead.values, side="right")
+    metadata[RANK] = xr.Variable(lead.dims, rank, RANK_ATTRS)
+    fields = {name: field.copy(deep=False) for name, field in part.fields.items()}
+    for field in fields.values():
+        field.encoding.pop("coordinates", None)
+    names, times = (
+        part.coordinate_names | {RANK, valid},
+        replace(part.times, lead=RANK, valid=valid),
+    )
+    part = replace(part, fields=fields, metadata=metadata, coordinate_names=names, times=times)
+    return _along_lead(part)
 
 
 def _valid_dim(part: Part) -> Hashable | None:
@@ -60,20 +148,10 @@ def _one_time_per_start(parts: Sequence[Part]) -> bool:
     return len(cases) == len({start for start, _ in cases})
 
 
-def _are_calendar_steps(leads: Sequence[xr.Variable]) -> bool:
-    """Whether the leads differ only as months and years do in length."""
-    if len({lead.shape for lead in leads}) != 1 or leads[0].size < 2:
-        return False
-    table = np.stack([lead.values for lead in leads])
-    spread = (table.max(axis=0) - table.min(axis=0)).max()
-    is_monthly = np.diff(table).min() >= np.timedelta64(28, "D")
-    return bool(is_monthly and np.timedelta64(0, "D") < spread <= np.timedelta64(4, "D"))
-
-
 def _with_lead(part: Part, lead: xr.Variable | None) -> Part:
     if lead is None:
         dim = _valid_dim(part)
-        return part if dim is None else _renamed_dim(part, dim, UNLABELLED_LEAD)
+        return part if dim is None else _renamed_dim(part, dim, RANK)
     return replace(
         part,
         metadata={**part.metadata, LEAD: lead},

@@ -17,7 +17,8 @@ from xvarscale._compat import lazily_indexed, untouched_source
 from xvarscale.inputs.archive.parts import same_values
 from xvarscale.inputs.archive.stored import StoredArray, surrounding_box
 from xvarscale.inputs.chunking import block_shape, is_worth_reading
-from xvarscale.inputs.decoding import valid_limits
+from xvarscale.inputs.decoding import masker
+from xvarscale.inputs.gaps import valid_limits
 
 # The least worth reading from one file when a block draws on many.
 SMALLEST_READ_BYTES = 2**19
@@ -31,8 +32,8 @@ class Tile:
     """A file's variable and its place in the archive.
 
     ``positions`` says where the file's labels go along each joined dim; -1 drops one. The variable
-    lacks the dim if its label is a scalar. With ``masks``, values outside the variable's valid
-    range become NaN, as the range may not hold for other files.
+    lacks the dim if its label is a scalar. With ``masks``, the gaps that the variable declares
+    become NaN, as its markers and its valid range may not hold for other files.
     """
 
     def __init__(
@@ -42,11 +43,13 @@ class Tile:
         positions: Mapping[Hashable, np.ndarray],
         masks: bool,
     ):
-        self.limits = valid_limits(variable) if masks and variable.dtype.kind in "fiu" else None
+        stored = untouched_source(variable)  # which knows every gap but those outside the range
+        masks = masks and variable.dtype.kind in "fiu"
+        self.mask = masker(variable) if masks and (not stored or valid_limits(variable)) else None
         self.path, self.positions = path, positions
         self.dims, self.shape, self.dtype = variable.dims, variable.shape, variable.dtype
         self.stored_chunks = variable.encoding.get("preferred_chunks", {})
-        self.source = variable if (stored := untouched_source(variable)) is None else stored
+        self.source = stored or variable
 
     def write(self, box: Mapping[Hashable, slice], block: np.ndarray) -> np.ndarray:
         """Fill in this tile's part of a block. Returns the block, or values that replace it."""
@@ -63,7 +66,7 @@ class Tile:
 
         source = self.source
         if isinstance(source, StoredArray):
-            if is_view and self.dtype == block.dtype and self.limits is None:
+            if is_view and self.dtype == block.dtype and self.mask is None:
                 own = (slice(None) if dim in self.dims else 0 for dim in box)
                 order = [dim for dim in box if dim in self.dims]
                 part = block[(*place, ...)][(*own, ...)]
@@ -73,9 +76,8 @@ class Tile:
             source = xr.Variable(self.dims, lazily_indexed(source))
         with self._naming_the_file():
             values = source[key].load().set_dims(list(box)).values
-        if self.limits is not None:
-            lowest, highest = map(np.float64, self.limits)
-            values = np.where((values < lowest) | (values > highest), np.nan, values)
+        if self.mask is not None:
+            values = self.mask(values)
         if is_view and (values.shape, values.dtype) == (block.shape, block.dtype):
             return values
         block[_outer_index(place, values.shape)] = values
@@ -108,7 +110,7 @@ class Mosaic:
         for tile in tiles:
             self.copies[self.footprint(tile)] += 1
         self.dtype = np.result_type(*{tile.dtype for tile in tiles})
-        self.masks = any(tile.limits for tile in tiles)
+        self.masks = any(tile.mask for tile in tiles)
         self.has_gaps = self.masks or not self.copies.all()
         if self.has_gaps:
             self.dtype = with_gaps(self.dtype)[0]

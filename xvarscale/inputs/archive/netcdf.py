@@ -20,6 +20,7 @@ from xvarscale._compat import NETCDF_LOCK, lazily_indexed
 from xvarscale.inputs.archive.direct import Chunked, Strided, classic_layouts, locate
 from xvarscale.inputs.archive.parts import field_names
 from xvarscale.inputs.archive.stored import Box, Packing, Stamp, StoredArray
+from xvarscale.inputs.gaps import FILL_KEYS
 
 HDF5_SIGNATURE = b"\x89HDF"
 # A smaller variable is read by the netCDF library in less time than it takes to locate it.
@@ -42,6 +43,8 @@ def open_netcdf(path: Path, decode_times: bool) -> xr.Dataset:
             if name in fields and (packing := Packing.of(variable)):
                 array = NetcdfArray(path, str(name), variable.shape, packing)
                 variable.data = lazily_indexed(array)
+                if packing.missing and not variable.encoding.keys() & FILL_KEYS:
+                    variable.encoding["_FillValue"] = packing.missing[0]  # to write gaps back
             elif name not in fields or variable.nbytes < SMALLEST_DIRECT_BYTES:
                 variable.load()
             else:

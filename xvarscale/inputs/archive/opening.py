@@ -9,11 +9,18 @@ from typing import Any
 
 import xarray as xr
 
-from xvarscale.inputs.archive.axes import find_axes, varies
+from xvarscale.inputs.archive.axes import find_axes, in_one_order, varies
 from xvarscale.inputs.archive.formats import Paths, expand_paths, open_file
 from xvarscale.inputs.archive.joining import join
-from xvarscale.inputs.archive.leads import with_leads
-from xvarscale.inputs.archive.parts import Part, Variables, describe, field_names, keep_only
+from xvarscale.inputs.archive.leads import with_leads, without_ranks
+from xvarscale.inputs.archive.parts import (
+    Part,
+    Variables,
+    describe,
+    field_names,
+    keep_only,
+    with_placing_labels,
+)
 
 
 def open_archive(
@@ -80,6 +87,7 @@ def open_archive(
             for dataset in open_file(path, grib_options or {}):
                 dataset.encoding["source"] = str(path)
                 dataset = dataset if preprocess is None else preprocess(_indexed(dataset))
+                dataset = with_placing_labels(dataset)
                 found.update(dict.fromkeys(field_names(dataset)))
                 if wanted is not None:
                     kept = {
@@ -116,7 +124,8 @@ def _assemble(
     by_valid_time = any(part.times.valid in along for part in parts)
     if not by_valid_time and any(start in along or varies(start, parts) for start in starts):
         parts = with_leads(parts)
-    archive = _with_plain_names(join(parts, find_axes(parts, along), chunks), wanted)
+    axes = find_axes(parts := in_one_order(parts), along)
+    archive = _with_plain_names(without_ranks(join(parts, axes, chunks)), wanted)
     if unknown := [dim for dim in chunks if dim not in archive.dims]:
         raise ValueError(f"chunks names {unknown}, but the dims are {list(archive.dims)}")
     if len(sources := {part.path for part in parts}) == 1:

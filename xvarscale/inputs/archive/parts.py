@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.inputs.roles import TimeRoles, find_realization, find_time_roles, meaning
+from xvarscale.inputs.coordinates import same_variable
+from xvarscale.inputs.forecasts import with_labels
+from xvarscale.inputs.roles import TIME_ROLES, TimeRoles, find_realization, find_time_roles, meaning
 
 Variables = dict[Hashable, xr.Variable]
 FILES_NAMED = 3  # per group, in an error
@@ -44,6 +46,22 @@ class Part:
         return None if size is None else xr.Variable([name], np.arange(size))
 
 
+def with_placing_labels(dataset: xr.Dataset) -> xr.Dataset:
+    """Make coordinates of the times and the member, however a file stores them.
+
+    MET Norway's start is a data variable, and Delft-FEWS's a dim of length 1 that no field has.
+    """
+    variables = dataset.variables
+    roles = {name: meaning(name, variables[name]) for name in variables}
+    placing = {name for name, role in roles.items() if role in (*TIME_ROLES, "realization")}
+    if unlisted := placing.intersection(dataset.data_vars):
+        labels = with_labels(dataset).coords
+        dataset = dataset.set_coords([n for n in unlisted if n in labels or not variables[n].ndim])
+    used = {dim for name in field_names(dataset) for dim in variables[name].dims}
+    lone = {dim for name in placing if variables[name].size == 1 for dim in variables[name].dims}
+    return dataset.squeeze(list(lone - used)) if used and lone - used else dataset
+
+
 def describe(path: str, dataset: xr.Dataset, realization: str | None, seen: Variables) -> Part:
     """Note what a Dataset holds. Metadata equal to that ``seen`` last is shared, not held twice."""
     names = field_names(dataset)
@@ -53,7 +71,8 @@ def describe(path: str, dataset: xr.Dataset, realization: str | None, seen: Vari
             variable = xr.Variable(
                 variable.dims, variable.values, variable.attrs, variable.encoding
             )
-            if name not in seen or not _identical(seen[name], variable):
+            last = seen.get(name)
+            if last is None or last.dtype != variable.dtype or not same_variable(last, variable):
                 seen[name] = variable
             metadata[name] = seen[name]
     return Part(
@@ -121,15 +140,6 @@ def same_entry(first: Any, second: Any) -> bool:
     if isinstance(first, np.ndarray | np.generic | float):
         return same_values(np.asarray(first), np.asarray(second))
     return type(first) is type(second) and bool(first == second)
-
-
-def _identical(first: xr.Variable, second: xr.Variable) -> bool:
-    return (
-        (first.dims, first.dtype) == (second.dims, second.dtype)
-        and first.attrs.keys() == second.attrs.keys()
-        and all(same_entry(value, second.attrs[key]) for key, value in first.attrs.items())
-        and same_values(first.values, second.values)
-    )
 
 
 def _member_name(dataset: xr.Dataset, explicit: str | None) -> Hashable | None:

@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
-from xvarscale.inputs.decoding import default_fill, has_integer_gaps
+from xvarscale.inputs.gaps import has_integer_gaps, stored_markers
 
 Box = tuple[slice, ...]  # a start and a stop along every axis
 Stamp = tuple[int, int]  # a file's size and modification time
@@ -94,12 +93,7 @@ class Packing:
             dtype = np.dtype(np.float64)
         if dtype.kind != "f":
             return cls(dtype, None, None, ())
-        markers = [
-            encoding.get("_FillValue", default_fill(encoding)),
-            *pd.to_numeric(np.ravel(encoding.get("missing_value", [])), errors="coerce"),
-        ]
-        missing = {stored.type(marker) for marker in markers if _can_hold(stored, marker)}
-        return cls(dtype, scale, offset, tuple(missing))
+        return cls(dtype, scale, offset, stored_markers(encoding))
 
     def unpack(self, stored: np.ndarray, out: np.ndarray) -> None:
         """Write the values of ``stored`` to ``out``, which may be the same array."""
@@ -129,11 +123,3 @@ class Packing:
         number = default if number is None else number
         number = np.asarray(number).item() if np.ndim(number) else number
         return np.result_type(self.dtype, number).type(number)
-
-
-def _can_hold(dtype: np.dtype, marker: Any) -> bool:
-    if not isinstance(marker, int | float | np.number) or np.isnan(marker):
-        return False
-    if dtype.kind == "f":
-        return bool(np.isinf(marker)) or abs(float(marker)) <= float(np.finfo(dtype).max)
-    return bool(np.iinfo(dtype).min <= marker <= np.iinfo(dtype).max and marker == int(marker))
