@@ -37,6 +37,11 @@ def test_a_source_is_found_only_while_it_is_untouched():
     assert _compat.untouched_source(variable) is None
 
 
+def test_shallow_copies_share_their_backing():
+    variable = xr.Variable("x", array := dask.array.ones(2))
+    assert _compat.backing(variable.copy(deep=False)) is array
+
+
 def test_dask_keeps_its_source():
     array = dask.array.from_array(source := Source(), 2, name="source", meta=np.empty(0))
     assert _compat.dask_source(array) is source

@@ -22,6 +22,11 @@ def is_in_memory(variable: xr.Variable) -> bool:
     return variable._in_memory
 
 
+def backing(variable: xr.Variable) -> Any:
+    """What holds a variable's values, without reading or converting them."""
+    return variable._data
+
+
 class _BackendArray(xr.backends.BackendArray):
     def __init__(self, source: Any) -> None:
         self.source, self.shape, self.dtype = source, source.shape, source.dtype
@@ -42,7 +47,7 @@ def lazily_indexed(source: Any) -> Any:
 
 def untouched_source(variable: xr.Variable) -> Any:
     """What `lazily_indexed` was given, if the variable is still all of it, unread; or None."""
-    data = variable._data
+    data = backing(variable)
     data = data.array if isinstance(data, indexing.CopyOnWriteArray) else data
     if isinstance(data, indexing.LazilyIndexedArray) and isinstance(data.array, _BackendArray):
         is_whole = all(isinstance(at, slice) and at.step in (None, 1) for at in data.key.tuple)

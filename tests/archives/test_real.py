@@ -124,8 +124,8 @@ def test_grib_messages_on_another_grid_of_the_same_shape(real_data, tmp_path):
     with source.open("rb") as messages, (path := tmp_path / "joined.grib").open("wb") as file:
         while (message := eccodes.codes_grib_new_from_file(messages)) is not None:
             if eccodes.codes_get(message, "day") == 2:
-                eccodes.codes_set(message, "longitudeOfFirstGridPointInDegrees", -180)
-                eccodes.codes_set(message, "longitudeOfLastGridPointInDegrees", 177)
+                eccodes.codes_set(message, "longitudeOfFirstGridPointInDegrees", -179)
+                eccodes.codes_set(message, "longitudeOfLastGridPointInDegrees", 178)
             eccodes.codes_write(message, file)
             eccodes.codes_release(message)
     with pytest.raises(ValueError, match="different grids"):
