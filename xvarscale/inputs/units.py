@@ -37,6 +37,8 @@ _SPELLINGS = {
 # UDUNITS would take "degrees K" for an angle times a temperature.
 _DEGREES = re.compile(r"deg(?:rees?)?[ _.]*(c|f|k)(?:elsius|entigrade|ahrenheit|elvin)?", re.I)
 _OF_WATER = re.compile(r" (?:of )?(?:(?:liquid )?water(?: equivalent)?|w\.?e\.?|lwe)(?!\w)", re.I)
+_MELTED = re.compile(r"lwe_|water.equiv|\bswe\b")
+_WATER = re.compile("unknown|precip|rain|runoff|evapo|water_vapor|moisture")  # standard names
 _WATER_DENSITY = "(1000 kg m-3)"
 # Sea water is near 35 in each of these. To UDUNITS, ppt is parts per trillion.
 _SALINITY_SCALES = {"psu", "pss", "pss-78", "pss78"}
@@ -113,10 +115,19 @@ def conversion_between(
     names = f"{_names(source)} {_names(target)}"
     if "salinity" in names or {ours.lower(), theirs.lower()} & _SALINITY_SCALES:
         ours, theirs = ("1e-3" if u.lower() in _SALINITY_UNITS else u for u in (ours, theirs))
-    is_snow = "snow" in names and "precip" not in names
-    for depth, mass, power in ((source, theirs, 1), (target, ours, -1)):
-        if (scale := _water_scale(depth, mass, is_snow, what)) is not None:
-            return scale**power, 0.0
+    for depth, other, units, power in ((source, target, theirs, 1), (target, source, ours, -1)):
+        as_mass = f"({_for_udunits(str(depth['units']).strip())}) {_WATER_DENSITY}"
+        if not any(_converts(as_mass, mass) for mass in ("kg m-2", "kg m-2 s-1")):
+            continue
+        is_mass = _converts(as_mass, units)
+        is_unlike = "snow" in _names(depth) and _is_melted(other)
+        if (is_mass or is_unlike) and not _is_water(depth, names):
+            raise ValueError(
+                f"{what}: cannot convert {ours!r} to {theirs!r}, as only liquid water has a known "
+                f"density. If it is water, set the `units` to '{depth['units']} of water equivalent'"
+            )
+        if is_mass:
+            return conversion(as_mass, units, what)[0] ** power, 0.0
     scale, offset = conversion(ours, theirs, what)
     return scale, 0.0 if is_difference(source) or is_difference(target) else offset
 
@@ -139,23 +150,15 @@ def _names(attrs: Mapping[Any, Any]) -> str:
     return f"{attrs.get('standard_name', '')} {attrs.get('long_name', '')}".lower()
 
 
-def _water_scale(depth: Mapping[Any, Any], mass: str, is_snow: bool, what: str) -> float | None:
-    """From a depth of water to a mass per area, or between their rates; None for other units."""
-    units = str(depth["units"]).strip()
-    if not any(_converts(units, length) for length in ("m", "m s-1")):
-        return None
-    as_mass = f"({_for_udunits(units)}) {_WATER_DENSITY}"
-    if not _converts(as_mass, mass):
-        return None
-    standard = str(depth.get("standard_name", "unknown"))
-    is_melted = _OF_WATER.search(units) or re.search("lwe|water.equiv|swe", _names(depth))
-    is_water = re.search("unknown|precip|rain|runoff|evapo|water_vapor|moisture", standard)
-    if not is_melted and (is_snow or not is_water):
-        raise ValueError(
-            f"{what}: cannot convert between {units!r} and {mass!r}, as only liquid water has a "
-            f"known density. If it is water, set the `units` to '{units} of water equivalent'"
-        )
-    return conversion(as_mass, mass, what)[0]
+def _is_melted(attrs: Mapping[Any, Any]) -> bool:
+    return bool(_OF_WATER.search(str(attrs["units"])) or _MELTED.search(_names(attrs)))
+
+
+def _is_water(depth: Mapping[Any, Any], both_names: str) -> bool:
+    """Whether a depth is of liquid water. Beside snow it must say so."""
+    is_snow = "snow" in both_names and "precip" not in both_names
+    standard = str(depth.get("standard_name") or "unknown")
+    return _is_melted(depth) or (not is_snow and bool(_WATER.search(standard)))
 
 
 def _converts(source: str, target: str) -> bool:
