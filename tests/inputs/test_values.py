@@ -54,7 +54,7 @@ def test_a_spread_is_converted_without_an_offset():
     std = (ENSEMBLE.std("member") * 1.8).assign_attrs(units="degF")
     variance = (ENSEMBLE.var("member") * 1e6).assign_attrs(units="mK2")
     for spread in ({"std": std}, {"variance": variance}):
-        found = pooled(xr.Dataset({"mean": mean, **spread}), TRUTH)
+        found = pooled(xr.Dataset({"mean": mean, **spread}), TRUTH, method="nll")
         assert found == pytest.approx(theta(ENSEMBLE, TRUTH))
 
 
@@ -213,6 +213,12 @@ def test_a_range_that_outlived_its_units_is_refused(encoding, tmp_path):
     for target in (truth, truth.chunk()):
         with pytest.raises(ValueError, match="stale"):
             ensemble.varscale.fit(target).compute()
+    truth.drop_encoding().to_netcdf(tmp_path / "again.nc")
+    with (
+        xr.open_dataarray(tmp_path / "again.nc") as saved,
+        pytest.raises(ValueError, match="stale"),
+    ):
+        ensemble.varscale.fit(saved)
     del truth.attrs["valid_range"]
     assert_as_clean(ensemble, truth, truth)
 

@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xvarscale._compat import is_in_memory
 from xvarscale.inputs import gaps
 from xvarscale.inputs.chunking import streamed
-from xvarscale.inputs.coordinates import chunk_count
 from xvarscale.inputs.gaps import (
     FLOAT_FILL,
     RANGE_KEYS,
@@ -25,8 +22,7 @@ from xvarscale.inputs.gaps import (
 __all__ = ["FLOAT_FILL", "RANGE_KEYS", "default_fill", "has_integer_gaps", "valid_limits"]
 
 _PACKING_KEYS = ("scale_factor", "add_offset", "_Unsigned")
-_READING = re.compile("original-|open_|getitem|rechunk|transpose|concatenate")  # Dask's layers
-_MOST_CODES = 2  # distinct floats just outside a valid range that may all mark gaps
+_MOST_CODES = 4  # distinct floats just outside a valid range that may all mark gaps
 
 
 def readable(
@@ -40,8 +36,6 @@ def readable(
         raise TypeError(
             f"{what} holds {array.dtype} values, not numbers; convert it, as with astype(float)"
         )
-    # Converting values leaves their range behind, and may leave their encoding too.
-    is_sure = not array.attrs.keys() & gaps.RANGE_KEYS or _is_as_read(array.variable)
     array = streamed(array, realization)
     if hasattr(array.data, "magnitude"):
         raise TypeError(f"{what} holds pint quantities; call .pint.dequantify() first")
@@ -49,7 +43,7 @@ def readable(
     has_fill = any(np.any(attrs[key] == attrs[key]) for key in gaps.FILL_KEYS if key in attrs)
     if has_fill or any(key in attrs for key in _PACKING_KEYS):
         array = _unpacked(array)
-    if mask := masker(array, None if is_sure else what):
+    if mask := masker(array, what):
         data, dtype = array.data, gaps.float_type(array.dtype)
         data = mask(data) if array.chunks is None else data.map_blocks(mask, dtype=dtype)
         array = array.copy(deep=False, data=data)
@@ -64,7 +58,7 @@ def masker(
 ) -> Callable[[np.ndarray], np.ndarray] | None:
     """What puts NaN in a block for the declared gaps that xarray kept; None if there are none.
 
-    `doubted` names an array whose valid range may be stale.
+    Converting units leaves a valid range behind. An array named by `doubted` is then refused.
     """
     holes, limits = _holes(array), gaps.valid_limits(array)
     doubt = None if doubted is None else (doubted, array.encoding)
@@ -73,13 +67,6 @@ def masker(
         if holes or limits
         else None
     )
-
-
-def _is_as_read(variable: xr.Variable) -> bool:
-    """Whether values are still to be read from a file, with no arithmetic on the way."""
-    if not chunk_count(variable):
-        return not is_in_memory(variable)
-    return all(map(_READING.match, variable.data.dask.layers))
 
 
 def _unpacked(array: xr.DataArray) -> xr.DataArray:
@@ -125,8 +112,8 @@ def _masked(
     invalid = gaps.outside(block, limits)
     if doubt is not None and _may_be_data(block, invalid, limits, doubt[1]):
         raise ValueError(
-            f"{doubt[0]} runs from {least:g} to {most:g}, outside its valid range {limits}, and "
-            "may have changed since it was read. If the range is stale, delete the attributes "
+            f"{doubt[0]} runs from {least:g} to {most:g}, outside its valid range {limits}, as "
+            "converted values would. If the range is stale, delete the attributes "
             "valid_range, valid_min and valid_max; if those values are missing, use .where()"
         )
     return gaps.with_nan(block, invalid)

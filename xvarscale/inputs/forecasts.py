@@ -11,7 +11,7 @@ import xarray as xr
 from xvarscale.forecast import UNNAMED, Either, Forecast
 from xvarscale.inputs.decoding import converted, readable
 from xvarscale.inputs.roles import GEOGRAPHIC, TIME_ROLES, find_realization, holds_dates, meaning
-from xvarscale.inputs.units import conversion, is_direction, squared, units_of
+from xvarscale.inputs.units import conversion_between, is_direction, squared, units_of
 
 _SPREAD_WORDS = {"std": False, "stddev": False, "variance": True}  # is it a variance?
 _FLAG_KEYS = ("flag_values", "flag_masks", "flag_meanings")
@@ -244,8 +244,9 @@ def _in_units(spread: xr.DataArray, mean: xr.DataArray, is_variance: bool) -> xr
     units = units_of(mean)
     if units_of(spread) == units:  # xarray's var() leaves the units unsquared
         return spread
+    what = f"spread {spread.name!r} of {mean.name!r}"
     target = squared(units) if is_variance else units
-    scale, _ = conversion(units_of(spread), target, f"spread {spread.name!r} of {mean.name!r}")
+    scale, _ = conversion_between(spread.attrs, mean.attrs | {"units": target}, what)
     if scale == 1:
         return spread
     data = converted(spread.variable, scale, 0).data

@@ -33,6 +33,8 @@ _SPELLINGS = {
     "fraction": "1",
     "unitless": "1",
     "dimensionless": "1",
+    "psu": "1e-3",
+    "PSU": "1e-3",
 }
 # UDUNITS would take "degrees K" for an angle times a temperature.
 _DEGREES = re.compile(r"deg(?:rees?)?[ _.]*(c|f|k)(?:elsius|entigrade|ahrenheit|elvin)?", re.I)
@@ -124,7 +126,7 @@ def conversion_between(
         if (is_mass or is_unlike) and not _is_water(depth, names):
             raise ValueError(
                 f"{what}: cannot convert {ours!r} to {theirs!r}, as only liquid water has a known "
-                f"density. If it is water, set the `units` to '{depth['units']} of water equivalent'"
+                f"density. If it is water, set `units` to '{depth['units']} of water equivalent'"
             )
         if is_mass:
             return conversion(as_mass, units, what)[0] ** power, 0.0
