@@ -34,6 +34,11 @@ TRUTH = 280 + noise(1, time=DAYS)
         ("Pa", "hpa", lambda x: x / 100),
         ("m s-1", "mph", lambda x: x / 0.44704),
         ("gpm", "gpdm", lambda x: x / 10),
+        ("kg m**-2", "mm", lambda x: x),
+        ("m", "kg/m^2", lambda x: 1000 * x),
+        ("kg m-2 s-1", "mm/day", lambda x: 86400 * x),
+        ("1", "psu", lambda x: x),
+        ("PSU", "1e-3", lambda x: x),
     ],
 )
 def test_units(ours, theirs, convert):
@@ -157,6 +162,28 @@ def assert_as_clean(ensemble, target, truth=TRUTH):
     model = ensemble.varscale.fit(target, method="nll")
     assert model.count == truth.count()
     assert float(model.theta) == pytest.approx(theta(ensemble, truth), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "about"),
+    [
+        ("K", "degC", {"units_metadata": "temperature: difference"}),
+        ("K", "degC", {"standard_name": "air_temperature_anomaly"}),
+        ("1", "0.001", {"standard_name": "sea_water_salinity"}),
+        ("kg m-2", "mm of water equivalent", {"long_name": "Snow depth"}),
+    ],
+)
+def test_the_quantity_decides_a_conversion(ours, theirs, about):
+    ensemble = ENSEMBLE.assign_attrs(about, units=ours)
+    assert_as_clean(ensemble, TRUTH.assign_attrs(about, units=theirs))
+
+
+@pytest.mark.parametrize("units", ["kg m-2", "m of water equivalent"])
+def test_snow_depth_is_not_snow_mass(units):
+    with pytest.raises(ValueError, match="'mm of water equivalent'"):
+        ENSEMBLE.assign_attrs(units=units).varscale.fit(
+            TRUTH.assign_attrs(units="mm", long_name="Snow depth")
+        )
 
 
 def with_gaps(values, marker):

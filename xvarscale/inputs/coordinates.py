@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xvarscale._compat import backing
 from xvarscale.inputs.roles import (
     GEOGRAPHIC,
     TABLE,
@@ -163,7 +164,7 @@ def label_identity(array: xr.DataArray) -> Hashable:
 
 def chunk_count(variable: xr.Variable) -> int:
     """How many Dask chunks back a variable, if any do. Far quicker than asking for `chunks`."""
-    return getattr(variable._data, "npartitions", 0)
+    return getattr(backing(variable), "npartitions", 0)
 
 
 def read(coord: xr.Variable) -> np.ndarray:
@@ -201,7 +202,7 @@ def identical(first: xr.Variable, second: xr.Variable) -> bool:
         return False
     if any(first.attrs.get(key) != second.attrs.get(key) for key in ("units", "calendar")):
         return False
-    if first._data is second._data:  # as xarray's shallow copies are
+    if backing(first) is backing(second):  # as xarray's shallow copies are
         return True
     one, other = read(first), read(second)
     if kind == "O" and one.size and type(one.flat[0]) is not type(other.flat[0]):

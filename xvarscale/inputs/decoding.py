@@ -11,15 +11,6 @@ import xarray as xr
 
 from xvarscale.inputs import gaps
 from xvarscale.inputs.chunking import streamed
-from xvarscale.inputs.gaps import (
-    FLOAT_FILL,
-    RANGE_KEYS,
-    default_fill,
-    has_integer_gaps,
-    valid_limits,
-)
-
-__all__ = ["FLOAT_FILL", "RANGE_KEYS", "default_fill", "has_integer_gaps", "valid_limits"]
 
 _PACKING_KEYS = ("scale_factor", "add_offset", "_Unsigned")
 _MOST_CODES = 4  # distinct floats just outside a valid range that may all mark gaps

@@ -41,13 +41,13 @@ def stored_markers(encoding: Mapping[Any, Any]) -> tuple[np.generic, ...]:
     """The stored numbers that a file declares as gaps, or that netCDF leaves in unwritten cells."""
     stored, fill = np.dtype(encoding["dtype"]), encoding.get("_FillValue")
     markers = [
-        default_fill(encoding) if fill is None else fill,
+        _default_fill(encoding) if fill is None else fill,
         *pd.to_numeric(np.ravel(encoding.get("missing_value", [])), errors="coerce"),
     ]
     return tuple({stored.type(marker) for marker in markers if _can_hold(stored, marker)})
 
 
-def default_fill(encoding: Mapping[Any, Any]) -> float | None:
+def _default_fill(encoding: Mapping[Any, Any]) -> float | None:
     """The stored number that netCDF leaves in cells that were never written. zarr has none.
 
     In plain floats the kernels know it, which saves a pass; unpacking would disguise it.
