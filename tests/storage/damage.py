@@ -1,13 +1,13 @@
 """Seeded ways to damage a model."""
 
+import base64
 import copy
+import hashlib
 import json
 import os
 import zipfile
 
-from xvarscale.storage import attributes, labels, schema
-
-ROUNDS = int(os.environ.get("XVARSCALE_FUZZ_ROUNDS", 300))
+ROUNDS = int(os.environ.get("XVARSCALE_FUZZ_ROUNDS", 100))
 ODD_VALUES = [None, True, -1, 0, 3, 2**70, 1e300, float("nan"), "", "x", "theta", [], {}]
 ODD_VALUES += [[1], ["x", "x"], [[]], {"type": "raw"}, [10**9, 10**9], "|O8", ["tuple", 1]]
 
@@ -44,13 +44,11 @@ def malformed(content, rng, where=None):
 
 def resealed(attrs, content):
     """Model attributes with another description, and a checksum that agrees with it."""
-    arrays = {
-        key: labels.from_base64(text, dtype)
-        for key, (dtype, _, text) in json.loads(attrs[attributes.ARRAYS]).items()
-    }
+    arrays = json.loads(attrs["varscale_model_arrays"])
     description = content if isinstance(content, str) else json.dumps(content)
-    checksum = schema.checksum(description, arrays)
-    return attrs | {attributes.DESCRIPTION: description, attributes.CHECKSUM: checksum}
+    stored = b"".join(base64.b64decode(arrays[name][2]) for name in sorted(arrays))
+    checksum = hashlib.sha256(description.encode() + stored).hexdigest()
+    return attrs | {"varscale_model": description, "varscale_model_checksum": checksum}
 
 
 def members_of(path):

@@ -1,11 +1,16 @@
+"""Models in the attributes of users' own files."""
+
+import multiprocessing
+import shutil
+
 import numpy as np
 import pytest
 import xarray as xr
 
-from tests.storage.records import assert_same, grid, record
-from xvarscale import storage
-from xvarscale.forecast import UNNAMED
-from xvarscale.storage import attributes
+import xvarscale
+from tests.helpers import nothing_computes
+from tests.storage.models import GRID, assert_whole, fitted, forecasts, model_of
+from xvarscale.storage import ModelFileError
 
 NETCDF = [
     ("netcdf4", "NETCDF4"),
@@ -19,38 +24,35 @@ pytestmark = pytest.mark.filterwarnings("ignore:Consolidated metadata is current
 
 @pytest.fixture
 def forecast():
-    values = np.arange(6.0).reshape(3, 2)
-    variables = {name: (("lat", "lon"), values, {"units": "K"}) for name in ("t2m", "t2m_mean")}
-    return xr.Dataset(variables, grid().parameters.coords, {"history": "made up"})
+    return forecasts().assign_attrs(history="made up")
 
 
-def tagged(forecast, name, saved):
-    return forecast.assign(t2m=forecast.t2m.assign_attrs(storage.to_attributes(name, saved)))
-
-
-@pytest.mark.parametrize("saved", [grid(), record()], ids=["grid", "one θ"])
+@pytest.mark.parametrize("coords", [GRID, {}], ids=["grid", "one θ"])
 @pytest.mark.parametrize(("engine", "format"), NETCDF)
-def test_attributes_survive_netcdf_and_a_subset(tmp_path, forecast, saved, engine, format):
-    subset = tagged(forecast, "t2m", saved).isel(lat=[2])
+def test_attributes_survive_netcdf_and_a_subset(tmp_path, forecast, coords, engine, format):
+    saved = fitted(coords)
+    subset = forecast.varscale.attach(saved).isel(lat=[2])
     subset.to_netcdf(tmp_path / "f.nc", engine=engine, format=format)
-    assert_same(storage.load(tmp_path / "f.nc"), {"t2m": saved})
-    attrs = xr.load_dataset(tmp_path / "f.nc", engine=engine).t2m.attrs
-    assert_same(dict([storage.from_attributes(attrs)]), {"t2m": saved})
+    assert_whole(xvarscale.load(tmp_path / "f.nc"), saved)
+    with xr.open_dataset(tmp_path / "f.nc", engine=engine, chunks={}) as tagged:
+        with nothing_computes():
+            assert_whole(tagged.t2m.varscale.model, saved)
+        expected = forecast.varscale.transform(saved).isel(lat=[2])
+        xr.testing.assert_allclose(tagged.varscale.transform(), expected)
 
 
-@pytest.mark.parametrize("saved", [grid(), record()], ids=["grid", "one θ"])
+@pytest.mark.parametrize("coords", [GRID, {}], ids=["grid", "one θ"])
 @pytest.mark.parametrize("version", [2, 3])
-def test_attributes_survive_zarr(tmp_path, forecast, saved, version):
-    tagged(forecast, "t2m", saved).to_zarr(tmp_path / "f.zarr", zarr_format=version)
-    assert_same(storage.load(tmp_path / "f.zarr"), {"t2m": saved})
+def test_attributes_survive_zarr(tmp_path, forecast, coords, version):
+    saved = fitted(coords)
+    forecast.varscale.attach(saved).to_zarr(tmp_path / "f.zarr", zarr_format=version)
+    assert_whole(xvarscale.load(tmp_path / "f.zarr"), saved)
 
 
-def test_attribute_names_share_a_prefix_and_a_small_theta_is_readable():
-    saved = record({"x": [1, 2]})
-    attrs = storage.to_attributes("t2m", saved)
-    assert all(key.startswith(storage.ATTRIBUTE_PREFIX) for key in attrs)
-    np.testing.assert_array_equal(attrs["varscale_model_theta"], saved.parameters.theta)
-    assert storage.from_attributes({"units": "K", 3: 4}) is None
+def test_attribute_names_share_a_prefix_and_a_small_theta_is_readable(forecast):
+    attrs = forecast.varscale.attach(fitted()).t2m.attrs
+    assert all(key.startswith("varscale_model") for key in attrs)
+    np.testing.assert_array_equal(attrs["varscale_model_theta"], fitted().theta.values.ravel())
 
 
 @pytest.mark.parametrize(("engine", "format"), NETCDF)
@@ -58,11 +60,11 @@ def test_attach_to_replaces_the_model_and_nothing_else(tmp_path, forecast, engin
     path = tmp_path / "f.nc"
     forecast.to_netcdf(path, engine=engine, format=format)
     path.chmod(0o640)
-    storage.attach_to({"t2m": record()}, path)
+    fitted({}).attach_to(path)
     with xr.open_dataset(path):  # a reader in this process must not be in the way
-        storage.attach_to({"t2m": grid()}, path)
-    assert_same(storage.load(path), {"t2m": grid()})
-    xr.testing.assert_identical(xr.load_dataset(path), tagged(forecast, "t2m", grid()))
+        fitted().attach_to(path)
+    assert_whole(xvarscale.load(path), fitted())
+    xr.testing.assert_identical(xr.load_dataset(path), forecast.varscale.attach(fitted()))
     assert path.stat().st_mode & 0o777 == 0o640
     assert list(tmp_path.iterdir()) == [path]
 
@@ -72,26 +74,61 @@ def test_attach_to_replaces_the_model_and_nothing_else(tmp_path, forecast, engin
 def test_attach_to_a_zarr_store(tmp_path, forecast, version, consolidated):
     path = tmp_path / "f.zarr"
     forecast.to_zarr(path, zarr_format=version, consolidated=consolidated)
-    storage.attach_to({"t2m": record()}, path)
-    storage.attach_to({"t2m": grid()}, path)
+    fitted({}).attach_to(path)
+    fitted().attach_to(path)
     reopened = xr.open_zarr(path, consolidated=consolidated)
-    xr.testing.assert_identical(reopened, tagged(forecast, "t2m", grid()))
+    xr.testing.assert_identical(reopened, forecast.varscale.attach(fitted()))
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_every_consolidated_parent_of_a_group_gets_the_new_model(tmp_path, forecast, version):
+    path = tmp_path / "f.zarr"
+    forecast.varscale.attach(fitted({})).to_zarr(path, group="a/b", zarr_format=version)
+    fitted().attach_to(path / "a" / "b")
+    assert_whole(xr.open_zarr(path, group="a/b", consolidated=True).varscale.model, fitted())
+
+
+def attach_at_once(model, path, barrier):
+    barrier.wait(60)
+    model.attach_to(path)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("form", ["netcdf", "zarr"])
+def test_processes_that_attach_at_once_lose_no_model(tmp_path, form):
+    path, names, fork = tmp_path / "f", "abcd", multiprocessing.get_context("fork")
+    data = xr.Dataset({name: ("x", np.ones(200_000)) for name in names})
+    getattr(data, f"to_{form}")(path)
+    barrier = fork.Barrier(len(names))
+    jobs = [
+        fork.Process(target=attach_at_once, args=(model_of([2], n), path, barrier)) for n in names
+    ]
+    for job in jobs:
+        job.start()
+    for job in jobs:
+        job.join()
+    assert [job.exitcode for job in jobs] == [0] * len(names)
+    reopened = xr.load_dataset(path, engine=form.replace("cdf", "cdf4"))
+    assert sorted(reopened.varscale.model) == list(names)
+    assert list(tmp_path.iterdir()) == [path]
 
 
 def test_a_model_of_moments_goes_on_the_mean(tmp_path, forecast):
-    records = {"t2m": grid(mean="t2m_mean")}
-    forecast.to_netcdf(tmp_path / "f.nc")
-    storage.attach_to(records, tmp_path / "f.nc")
+    moments = xr.Dataset(
+        {"u_mean": forecast.t2m.mean("member"), "u_std": forecast.t2m.std("member")}
+    )
+    model = moments.varscale.fit(forecast.obs, sample="time")
+    moments.to_netcdf(tmp_path / "f.nc")
+    model.attach_to(tmp_path / "f.nc")
     reopened = xr.load_dataset(tmp_path / "f.nc")
-    assert storage.from_attributes(reopened.t2m.attrs) is None
-    assert storage.from_attributes(reopened.t2m_mean.attrs)[0] == "t2m"
-    assert_same(storage.load(tmp_path / "f.nc"), records)
+    assert not reopened.u_std.attrs
+    assert_whole(reopened.u_mean.varscale.model, model)
 
 
 def test_an_unnamed_model_goes_on_an_unnamed_array(tmp_path):
     xr.DataArray([1.0]).to_netcdf(tmp_path / "f.nc")
-    storage.attach_to({UNNAMED: grid()}, tmp_path / "f.nc")
-    assert_same(storage.load(tmp_path / "f.nc"), {UNNAMED: grid()})
+    model_of([2], None).attach_to(tmp_path / "f.nc")
+    assert_whole(xvarscale.load(tmp_path / "f.nc"), model_of([2], None))
 
 
 def test_a_failed_attach_leaves_the_file_as_it_was(tmp_path, forecast):
@@ -99,35 +136,45 @@ def test_a_failed_attach_leaves_the_file_as_it_was(tmp_path, forecast):
     forecast.to_netcdf(path)
     before = path.read_bytes()
     with pytest.raises(KeyError, match=r"no variable \['wind'\].*t2m"):
-        storage.attach_to({"t2m": grid(), "wind": grid()}, path)
+        xvarscale.merge([fitted(), fitted(name="wind")]).attach_to(path)
     assert path.read_bytes() == before
     assert list(tmp_path.iterdir()) == [path]
 
 
 def test_attach_to_needs_an_existing_netcdf_file(tmp_path):
     with pytest.raises(FileNotFoundError):
-        storage.attach_to({"t2m": grid()}, tmp_path / "f.grib")
+        fitted().attach_to(tmp_path / "f.grib")
     (tmp_path / "f.grib").write_bytes(b"GRIB" * 100)
     with pytest.raises(ValueError, match="not a readable netCDF"):
-        storage.attach_to({"t2m": grid()}, tmp_path / "f.grib")
+        fitted().attach_to(tmp_path / "f.grib")
 
 
 def test_a_model_that_leaked_onto_another_variable_loads_once(tmp_path, forecast):
-    dataset = tagged(forecast, "t2m", grid())
+    dataset = forecast.varscale.attach(fitted())
     dataset.assign(copy=dataset.t2m).to_netcdf(tmp_path / "same.nc")
-    assert_same(storage.load(tmp_path / "same.nc"), {"t2m": grid()})
-    dataset.assign(copy=tagged(forecast, "t2m", grid(1)).t2m).to_netcdf(tmp_path / "two.nc")
-    with pytest.raises(storage.ModelFileError, match="different models of 't2m'"):
-        storage.load(tmp_path / "two.nc")
+    assert_whole(xvarscale.load(tmp_path / "same.nc"), fitted())
+    dataset.assign(copy=forecast.varscale.attach(fitted(seed=1)).t2m).to_netcdf(tmp_path / "two.nc")
+    with pytest.raises(ModelFileError, match="different models of 't2m'"):
+        xvarscale.load(tmp_path / "two.nc")
 
 
 def test_a_file_without_a_model_says_so(tmp_path, forecast):
     forecast.to_netcdf(tmp_path / "f.nc")
-    with pytest.raises(storage.ModelFileError, match="no model attached"):
-        storage.load(tmp_path / "f.nc")
+    with pytest.raises(ModelFileError, match="no model attached"):
+        xvarscale.load(tmp_path / "f.nc")
 
 
-def test_a_model_too_large_for_attributes_is_refused(monkeypatch):
-    monkeypatch.setattr(attributes, "MAX_ATTACHED_BYTES", 100)
-    with pytest.raises(ValueError, match="file of its own"):
-        storage.to_attributes("t2m", grid())
+def test_attaching_to_real_files_changes_only_the_attributes(real_data, tmp_path):
+    paths = sorted((real_data / "paired").glob("*.nc"))
+    assert paths
+    for source in paths:
+        path = shutil.copyfile(source, tmp_path / source.name)
+        before = xr.load_dataset(path, decode_cf=False)
+        name = max(before.data_vars, key=lambda key: before[key].size)
+        model = model_of([2], name)
+        model.attach_to(path)
+        assert_whole(xvarscale.load(path), model)
+        after = xr.load_dataset(path, decode_cf=False)
+        attrs = after[name].attrs
+        after[name].attrs = {k: attrs[k] for k in attrs if not k.startswith("varscale_model")}
+        xr.testing.assert_identical(after, before)

@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
 import torch
+import xarray as xr
 
-from tests.storage.records import assert_same, grid, record
-from xvarscale import storage
-from xvarscale.forecast import UNNAMED
+import xvarscale
+from tests.storage.models import assert_whole, fitted, forecasts, model_of
+from xvarscale.storage import ModelFileError
 
 
 @pytest.fixture
@@ -25,65 +26,74 @@ def ensemble(*shape):
 
 
 def theta_in(path):
-    return storage.load(path)[UNNAMED].parameters.theta.values
+    return xvarscale.load(path).theta.values
 
 
 def test_torch_reads_theta_as_a_tensor(path):
-    storage.save({"t2m": grid()}, path)
+    fitted().save(path)
     theta = torch.load(path, weights_only=True)["xvarscale"]["models"]["t2m"]["arrays"]["theta"]
-    assert theta.numpy().tobytes() == grid().parameters.theta.values.tobytes()
+    assert theta.numpy().tobytes() == fitted().theta.values.tobytes()
 
 
-@pytest.mark.parametrize("saved", [record(), grid(), record(sizes={"x": 100_000})])
-def test_stock_netcal_applies_our_dump(stock, path, saved):
-    storage.save({"t2m": saved}, path)
-    theta = saved.parameters.theta.values.ravel()
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: fitted({}),
+        fitted,
+        lambda: forecasts().varscale.fit("obs", sample="time"),
+        lambda: model_of(np.arange(1.0, 100_001)),
+    ],
+)
+def test_stock_netcal_applies_our_dump(stock, path, make):
+    make().save(path)
+    theta = make().theta.values.ravel()
     members, _ = ensemble(4, theta.size)
     np.testing.assert_allclose(stock.load_model(path).transform(members), theta * members.std(0))
 
 
 @pytest.mark.parametrize(
-    "records",
+    "make",
     [
-        {"t2m": grid(), "wind": grid()},
-        {"t2m": grid(method="emos")},
-        {"t2m": grid(groupby="time.month")},
-        {"t2m": record(sizes={"x": 100_001})},
+        lambda: xvarscale.merge([fitted(), fitted(name="wind")]),
+        lambda: fitted(method="emos"),
+        lambda: fitted({"time": xr.date_range("2020", periods=30)}, groupby="time.month"),
+        lambda: model_of(np.ones(100_001)),
     ],
 )
-def test_stock_netcal_gets_no_weight_that_it_would_misapply(stock, path, records):
-    storage.save(records, path)
+def test_stock_netcal_gets_no_weight_that_it_would_misapply(stock, path, make):
+    model = make()
+    model.save(path)
     members, observed = ensemble(4)
     with pytest.raises(RuntimeError, match="fit"):
         stock.fit(members, observed).load_model(path).transform(members)
     stock.save_model(path)
-    assert_same(storage.load(path), records)
+    assert_whole(xvarscale.load(path), model)
 
 
 def test_labels_survive_a_resave_by_netcal(stock, path):
-    storage.save({"t2m": grid()}, path)
+    fitted().save(path)
     stock.load_model(path).save_model(path)
-    assert_same(storage.load(path), {"t2m": grid()})
+    assert_whole(xvarscale.load(path), fitted())
 
 
 @pytest.mark.parametrize("method", ["nll", "emos"])
 @pytest.mark.parametrize("features", [6, 2])
 def test_a_refit_by_netcal_drops_the_stale_labels(stock, path, features, method):
-    storage.save({"t2m": grid(method=method)}, path)
+    fitted(method=method).save(path)
     stock.load_model(path).fit(*ensemble(9, features)).save_model(path)
     with pytest.warns(UserWarning, match="refitted by netcal"):
-        ((settings, parameters),) = storage.load(path).values()
-    assert settings == {"method": "nll", "feature": ["feature"]}
-    assert list(parameters.variables) == ["theta"]
-    np.testing.assert_array_equal(parameters.theta, stock._weight[0])
+        model = xvarscale.load(path)
+    assert (model.method, model.feature) == ("nll", ("feature",))
+    assert list(model.parameters.variables) == ["theta"]
+    np.testing.assert_array_equal(model.theta, stock._weight[0])
 
 
 def test_a_model_cleared_by_netcal_is_gone(stock, path):
-    storage.save({"t2m": grid()}, path)
+    fitted().save(path)
     stock.load_model(path).clear()
     stock.save_model(path)
-    with pytest.raises(storage.ModelFileError, match="not fitted"):
-        storage.load(path)
+    with pytest.raises(ModelFileError, match="not fitted"):
+        xvarscale.load(path)
 
 
 def test_every_dump_that_netcal_wrote_gives_its_weight(real_data):
@@ -94,8 +104,8 @@ def test_every_dump_that_netcal_wrote_gives_its_weight(real_data):
         with np.load(arrays) as stored:
             np.testing.assert_array_equal(theta_in(arrays.with_suffix(".pt")), stored["weight"][0])
     for unfitted in folder.glob("*unfitted.pt"):
-        with pytest.raises(storage.ModelFileError, match="not fitted"):
-            storage.load(unfitted)
+        with pytest.raises(ModelFileError, match="not fitted"):
+            xvarscale.load(unfitted)
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])
@@ -106,7 +116,7 @@ def test_any_pickled_float_array_is_read(path, protocol, dtype, axes):
     weight = np.arange(24, dtype=dtype).reshape(shape).transpose(axes)
     torch.save({"_weight": weight}, path, pickle_protocol=protocol)
     np.testing.assert_array_equal(theta_in(path), weight[0])
-    assert storage.load(path)[UNNAMED].settings["feature"] == [f"feature_{i}" for i in range(3)]
+    assert xvarscale.load(path).feature == ("feature_0", "feature_1", "feature_2")
 
 
 def test_a_weight_fitted_on_masked_observations_is_read(stock, path):
@@ -119,8 +129,8 @@ def test_a_weight_fitted_on_masked_observations_is_read(stock, path):
 def test_a_dump_is_readable_when_torch_was_told_to_skip_crcs(path):
     torch.serialization.set_crc32_options(False)
     try:
-        storage.save({"t2m": grid()}, path)
+        fitted().save(path)
         assert not torch.serialization.get_crc32_options()
     finally:
         torch.serialization.set_crc32_options(True)
-    assert_same(storage.load(path), {"t2m": grid()})
+    assert_whole(xvarscale.load(path), fitted())

@@ -1,4 +1,4 @@
-"""Records to save, and what it means to get one back whole."""
+"""Models to save, and what it means to get one back whole."""
 
 import datetime
 
@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xvarscale import storage
+import xvarscale
+from tests.storage.version1.calls import SETTINGS
 
 DAYS = np.array(["2001-01-01", "2001-01-02", "2262-01-01"], "M8[s]")
 STATIONS = pd.MultiIndex.from_arrays([["b", "a", "a"], DAYS], names=["site", "day"])
@@ -40,47 +41,34 @@ LABELS = {
     "pandas str": pd.Index(["a", "b", "c"], dtype="string"),
     "nullable": pd.array([1, 2, 3], "Int32"),
 }
-SETTINGS = {
-    "method": "nll",
-    "realization": "member",
-    "sample": ["time"],
-    "ensemble_size": 11,
-    "units": "°C",
-    "bounds": [0.0, None],
-    "groupby": None,
-    "periods": [{"start": "2001-01-01", "end": "2002-01-01"}],
-}
+GRID = {"lat": [50.0, 49.9, 49.8], "lon": [1, 2]}
 
 
-def record(coords=None, sizes=None, seed=0, **settings):
-    """A record on these coordinates with random θ, a NaN, a constant and a scalar."""
-    dataset = xr.Dataset(coords=coords)
-    sizes = {**dataset.sizes, **(sizes or {})}
-    dims, shape = tuple(sizes), tuple(sizes.values())
-    rng = np.random.default_rng(seed)
-    theta = np.array(rng.uniform(0.5, 3, shape))
-    if theta.size > 2:
-        theta.flat[1] = -np.nan
-    variables = {
-        "theta": (dims, theta, {"long_name": "factor", "units": "1"}),
-        "count": (dims, rng.integers(0, 99, shape)),
-        "slope": (dims, np.broadcast_to(1.0, shape)),
-        "sum": (dims, rng.normal(size=shape)),
-        "huge": (dims, rng.integers(2**60, 2**61, shape)),
-        "pooled": ((), np.inf),
-    }
-    return storage.Record({**SETTINGS, **settings}, dataset.assign(variables))
+def forecasts(coords=GRID, sizes=None, seed=0, name="t2m"):
+    """Random members and observations on these coordinates."""
+    cells = xr.Dataset(coords=coords)
+    sizes = {"time": 30, **cells.sizes, **(sizes or {})}
+    values = np.random.default_rng(seed).normal(size=(6, *sizes.values()))
+    variables = {name: (("member", *sizes), values[1:]), "obs": (tuple(sizes), 2 * values[0])}
+    return cells.assign(variables)
 
 
-def grid(seed=0, **settings):
-    return record({"lat": [50.0, 49.9, 49.8], "lon": [1, 2]}, seed=seed, **settings)
+def fitted(coords=GRID, sizes=None, seed=0, name="t2m", method="nll", **options):
+    data = forecasts(coords, sizes, seed, name)
+    return data.varscale.fit("obs", sample="time", method=method, **options)
 
 
-def assert_same(found, expected):
-    assert list(found) == list(expected)
-    for name, (settings, parameters) in expected.items():
-        assert found[name].settings == settings
-        got = found[name].parameters
+def model_of(theta, name="t2m"):
+    """A model that is nothing but θ."""
+    return xvarscale.VarianceScaling().set_params(_weight=theta).to_model(name)
+
+
+def assert_whole(found, expected):
+    assert found.variables == expected.variables
+    for name in expected:
+        for setting in SETTINGS:
+            assert getattr(found[name], setting) == getattr(expected[name], setting)
+        got, parameters = found[name].parameters, expected[name].parameters
         xr.testing.assert_identical(got, parameters)
         assert got.theta.values.tobytes() == parameters.theta.values.tobytes()
         assert set(got.xindexes) == set(parameters.xindexes)
