@@ -1,18 +1,13 @@
 """`apply` writes what the Python calls return, in one pass and a few blocks at a time."""
 
-import threading
-import weakref
 from pathlib import Path
 
-import dask.array as da
 import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
 
 import xvarscale
-from xvarscale.cli import streaming
-from xvarscale.cli.running import runner
 
 EVERYTHING = (
     "--product moments -o a.nc --product members -o b.nc --product quantiles -o c.nc "
@@ -87,8 +82,7 @@ def test_one_of_several_variables(command, ds):
 
 
 @pytest.mark.parametrize("zlib", [False, True])
-def test_several_products_in_many_batches(command, ds, model, monkeypatch, zlib):
-    monkeypatch.setattr(streaming, "BATCH_BYTES_PER_THREAD", 5_000)
+def test_several_products_from_many_chunks(command, ds, model, zlib):
     ds.to_netcdf("new.nc", encoding={"t2m": {"zlib": zlib}}, unlimited_dims=["time"])
     command(f"apply model.nc new.nc --chunks time=7,lon=3,member=4 {EVERYTHING}")
     assert_everything_written(ds, model)
@@ -117,30 +111,52 @@ def test_packed_members_do_not_wrap(command, ds, model):
     np.testing.assert_allclose(written, ds.varscale.rescale(model).t2m, atol=0.01)
 
 
-def test_blocks_are_read_once_and_not_kept(tmp_path, monkeypatch):
-    monkeypatch.setattr(streaming, "BATCH_BYTES_PER_THREAD", 8 * 8000)
-    monkeypatch.setattr(streaming.console, "is_quiet", lambda: True)
-    reads, alive, lock = [], [], threading.Lock()
-
-    def read(block_id):
-        block = np.full((1, 1000), float(block_id[0]))
-        with lock:
-            reads.append(weakref.ref(block))
-            alive.append(sum(each() is not None for each in reads))
-        return block
-
-    source = da.map_blocks(read, chunks=((1,) * 300, (1000,)), meta=np.empty((0, 0)))
-    arrays = {"same.nc": source, "double.nc": 2 * source}
-    with runner(threads=2) as dask:
-        files = {tmp_path / k: xr.Dataset({"x": (("i", "j"), v)}) for k, v in arrays.items()}
-        streaming.write_netcdf(files, dask)
-    assert len(reads) == 300
-    assert max(alive) <= 40
-    np.testing.assert_array_equal(xr.load_dataset(tmp_path / "double.nc").x[:, 5], range(0, 600, 2))
+@pytest.mark.parametrize("dtype", ["i2", "u2", "i4"])
+def test_gaps_in_other_packed_variables_stay_gaps(command, ds, model, dtype):
+    with netCDF4.Dataset("paired.nc", "a") as file:
+        sst = file.createVariable("sst", dtype, ("time", "lat"))
+        sst.scale_factor, sst.add_offset = 0.01, 280.0
+        sst[:5] = 285  # the rest is never written
+    command("apply model.nc paired.nc --product members -o out.nc")
+    written = xr.load_dataset("out.nc", decode_timedelta=True).sst
+    np.testing.assert_allclose(written[:5], 285)
+    assert written[5:].isnull().all()
 
 
-def test_scheduler(command, ds, model, client, monkeypatch):
-    monkeypatch.setattr(streaming, "BATCH_BYTES_PER_THREAD", 20_000)
+# Adds a variable of 200 MB, and notes how many of its blocks are in memory at each read.
+LARGE = """
+import weakref
+import dask.array as da, numpy as np
+
+reads, alive = [], []
+
+def read(block_id):
+    block = np.full((1, 250_000), float(block_id[0]))
+    reads.append(weakref.ref(block))
+    alive.append(sum(each() is not None for each in reads))
+    return block
+
+def add(ds):
+    blocks = da.map_blocks(read, chunks=((1,) * 100, (250_000,)), meta=np.empty((0, 0)))
+    return ds.assign(large=(("i", "j"), blocks))
+"""
+
+
+def test_blocks_are_read_once_and_not_kept(command, model, monkeypatch):
+    Path("large_variable.py").write_text(LARGE)
+    monkeypatch.syspath_prepend(Path.cwd())
+    options = "--preprocess large_variable:add --threads 1"
+    command(f"apply model.nc paired.nc --product members -o out.nc {options}")
+    from large_variable import alive
+
+    assert len(alive) == 100
+    assert max(alive) < 60
+    with xr.open_dataset("out.nc", decode_timedelta=True) as written:
+        np.testing.assert_array_equal(written.large[:, 5], range(100))
+    Path("out.nc").unlink()
+
+
+def test_scheduler(command, ds, model, client):
     cluster = f"--chunks time=11 --scheduler {client.scheduler.address}"
     command(f"fit paired.nc --target obs -o m.nc {cluster}")
     xr.testing.assert_allclose(xvarscale.load("m.nc").theta, model.theta)

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,9 +12,8 @@ import xarray as xr
 from filelock import FileLock
 
 import xvarscale
+from xvarscale import valid_time_from_lead
 from xvarscale.cli import run
-from xvarscale.cli.verbs import xvarscale as group
-from xvarscale.inputs.pairing import valid_time_from_lead
 
 Accessor = xvarscale.VarScaleAccessor
 
@@ -36,8 +36,8 @@ def assert_saved(path, expected):
         ("cross-validate", [Accessor.cross_validate, valid_time_from_lead]),
     ],
 )
-def test_every_python_argument_is_an_option(verb, calls):
-    flags = {flag for option in group.commands[verb].params for flag in option.opts}
+def test_every_python_argument_is_an_option(command, verb, calls):
+    flags = set(re.findall(r"--[\w-]+", command(f"{verb} --help")))
     arguments = [item for call in calls for item in inspect.signature(call).parameters.values()]
     names = {item.name for item in arguments if item.kind != item.VAR_KEYWORD}
     opening = set(inspect.signature(xvarscale.open_archive).parameters) - {"paths", "variables"}
@@ -45,12 +45,13 @@ def test_every_python_argument_is_an_option(verb, calls):
     assert {f"--{name.replace('_', '-')}" for name in wanted} <= flags
 
 
-def test_theta_is_the_formula(command, ds):
+def test_the_default_is_auto_and_theta_is_the_formula(command, ds):
     out = command("fit paired.nc --target obs -o m.nc -o m.pt")
     members = ds.t2m.astype("f8")
     squared = (ds.obs - members.mean("member")) ** 2 / members.var("member")
     for path in ("m.nc", "m.pt"):
         xr.testing.assert_allclose(xvarscale.load(path).theta, squared.mean("time") ** 0.5)
+    assert xvarscale.load("m.nc").method == "auto"
     for fact in ("member: 7", "2,880 used", "start: time, lead: step, valid: valid_time", "m.pt"):
         assert fact in out
 

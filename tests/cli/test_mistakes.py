@@ -4,15 +4,17 @@ import errno
 import importlib.util
 import os
 import socket
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import dask
 import numpy as np
 import pytest
+import torch
 import xarray as xr
 
 import xvarscale
-from xvarscale.cli import console, outputs
 
 FIT = "fit paired.nc --target obs"
 APPLY = "apply model.nc paired.nc"
@@ -120,8 +122,12 @@ def test_overwrite(command, model):
 
 
 def test_an_output_that_appears_meanwhile_is_kept(command, ds, monkeypatch):
-    monkeypatch.setattr(console, "show_model", lambda *_: Path("m.nc").write_text("theirs"))
-    assert "--overwrite" in command.refusal(f"{FIT} -o m.nc")
+    def another_job(data):
+        Path("m.nc").write_text("theirs")
+        return data
+
+    monkeypatch.setitem(sys.modules, "jobs", SimpleNamespace(another=another_job))
+    assert "--overwrite" in command.refusal(f"{FIT} -o m.nc --preprocess jobs:another")
     assert Path("m.nc").read_text() == "theirs"
 
 
@@ -129,7 +135,7 @@ def test_no_output_is_replaced_unless_all_are_written(command, model, monkeypatc
     def full(*_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
-    monkeypatch.setattr("xvarscale.storage.files.save_dump", full)
+    monkeypatch.setattr(torch, "save", full)
     before = contents()
     message = command.refusal(f"{FIT} --method ratio -o model.nc -o m.pt --overwrite")
     assert "Cannot write 'model.nc', 'm.pt': No space left" in message
@@ -137,14 +143,14 @@ def test_no_output_is_replaced_unless_all_are_written(command, model, monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("line", "extra"),
+    ("line", "module", "extra"),
     [
-        (f"{FIT} -o m.nc --workers 2", "distributed"),
-        ("verify paired.nc --target obs --figure f.png", "plot"),
+        (f"{FIT} -o m.nc --workers 2", "distributed", "distributed"),
+        ("verify paired.nc --target obs --figure f.png", "matplotlib", "plot"),
     ],
 )
-def test_missing_extra(command, ds, monkeypatch, line, extra):
-    monkeypatch.setattr(outputs, "find_spec", lambda name: None)
+def test_missing_extra(command, ds, monkeypatch, line, module, extra):
+    monkeypatch.setitem(sys.modules, module, None)
     assert f"pip install 'xvarscale[{extra}]'" in command.refusal(line)
 
 
@@ -160,7 +166,7 @@ def test_scheduler_that_does_not_answer(command, ds):
 
 
 def test_a_warning_is_one_line(command, ds):
-    result = command.attempt(f"{FIT} --sel member=0..2 -o m.nc --quiet")
+    result = command.attempt(f"{FIT} --method nll --sel member=0..2 -o m.nc --quiet")
     (line,) = result.err.splitlines()
     assert line.startswith("xvarscale: warning: 't2m' has 3 members")
     assert line.endswith("Use --method 'ratio'.")
@@ -168,7 +174,7 @@ def test_a_warning_is_one_line(command, ds):
 
 
 def test_a_bug_shows_its_traceback(command, model, monkeypatch):
-    monkeypatch.setattr(console, "show_model", lambda model: 1 / 0)
+    monkeypatch.setattr(xvarscale, "load", lambda path: 1 / 0, raising=False)
     result = command.attempt("info model.nc")
     assert result.code == 70
     assert "Traceback" in result.err
@@ -205,8 +211,12 @@ def test_names_stay_text(command, ds, monkeypatch):
         ("pass target={'t': observations[NAME]}", "pass --target t=NAME"),
     ],
 )
-def test_messages_name_options(message, expected):
-    assert console.in_shell_terms(message) == expected
+def test_messages_name_options(command, monkeypatch, message, expected):
+    def refuse(path):
+        raise ValueError(message)
+
+    monkeypatch.setattr(xvarscale, "load", refuse, raising=False)
+    assert command.refusal("info m.nc") == f"xvarscale: error: {expected}"
 
 
 @pytest.mark.parametrize("target", ["rain", "t2m=rain"])

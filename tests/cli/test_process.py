@@ -1,5 +1,6 @@
 """The command as a real process: imports, signals, full disks, terminals and read-only installs."""
 
+import multiprocessing
 import os
 import re
 import shutil
@@ -7,9 +8,12 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
+import xarray as xr
 
 import xvarscale
 
@@ -75,11 +79,7 @@ def test_signal_during_a_write(model, name):
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
-            deadline = time.monotonic() + PATIENCE
-            while not Path("stalled").exists():
-                assert process.poll() is None, process.stderr.read()
-                assert time.monotonic() < deadline
-                time.sleep(0.05)
+            wait_until(Path("stalled").exists, process)
             assert list(Path().glob(".xvarscale-*/*.nc"))
             process.send_signal(number)
             _, said = process.communicate(timeout=PATIENCE)
@@ -131,16 +131,72 @@ def test_progress_on_a_terminal_and_a_summary_in_ascii(ds):
     assert rb"wrote \u03b8.nc" in summary
 
 
-def test_an_edit_to_a_kernel_reaches_its_cached_callers(tmp_path):
-    uncached = shutil.ignore_patterns("__pycache__")
-    copy = shutil.copytree(PACKAGE, tmp_path / "xvarscale", ignore=uncached)
-    header = "from xvarscale.kernels.compiled import driver, step\n"
-    calling = "from xvarscale.kernels.inner import inner\n@driver\ndef outer(): return inner()"
-    Path(copy, "kernels/outer.py").write_text(header + calling)
-    program = [sys.executable, "-c", "from xvarscale.kernels.outer import outer; print(outer())"]
-    for answer in (1, 22):
-        Path(copy, "kernels/inner.py").write_text(f"{header}@step\ndef inner(): return {answer}")
-        assert int(subprocess.check_output(program, cwd=tmp_path)) == answer
+def wait_until(condition, process):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        assert process.poll() is None
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="looks at the process's open files")
+def test_a_kill_leaves_no_moments_on_disk(command):
+    def is_spilling():
+        with suppress(FileNotFoundError):
+            return any(scratch in file.readlink().parents for file in open_files.iterdir())
+
+    ds = xvarscale.tutorial.ensemble(starts=400, members=4, lat=50, lon=60)
+    ds[["t2m", "obs"]].to_netcdf("large.nc")
+    scratch = Path("scratch").resolve()
+    with subprocess.Popen(
+        [*PROGRAM, "fit", "large.nc", "--target", "obs", "--method", "emos", "-o", "m.nc"],
+        env=os.environ | {"DASK_TEMPORARY_DIRECTORY": str(scratch)},
+    ) as process:
+        try:
+            open_files = Path(f"/proc/{process.pid}/fd")
+            wait_until(is_spilling, process)
+        finally:
+            process.kill()
+    assert not list(scratch.iterdir())
+
+
+def theta_of(path):
+    with xr.open_dataset(path, decode_timedelta=True) as ds:
+        return ds.varscale.fit("obs").theta.values
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_process_can_stream_a_file_as_its_parent_did(tmp_path):
+    xvarscale.tutorial.ensemble(lat=30, lon=30).to_netcdf(path := tmp_path / "large.nc")
+    expected, fork = theta_of(path), multiprocessing.get_context("fork")
+    child = fork.Process(target=lambda: np.testing.assert_allclose(theta_of(path), expected))
+    child.start()
+    child.join(PATIENCE)
+    child.kill()
+    assert child.exitcode == 0
+
+
+FIT_ARRAYS = """
+import resource, sys, numpy as np, xarray as xr, xvarscale
+
+resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[1]), -1))
+ds = xr.Dataset({name: ("time", np.full(9, float(value))) for value, name in enumerate("msy")})
+print(ds.varscale.fit("y", mean="m", stddev="s", sample="time").theta.item())
+"""
+
+
+def test_a_kernel_cache_that_is_full_or_damaged_is_done_without(tmp_path):
+    def fit(room):
+        settings = {"NUMBA_CACHE_DIR": str(tmp_path), "PYTHONDONTWRITEBYTECODE": "1"}
+        result = execute(room, [sys.executable, "-c", FIT_ARRAYS], env=os.environ | settings)
+        assert (result.stdout, result.stderr) == ("2.0\n", "")
+
+    fit(room="4096")
+    indexes = list(tmp_path.rglob("*.nbi"))
+    assert indexes
+    for index in indexes:
+        os.truncate(index, 10)
+    fit(room="-1")
 
 
 def test_read_only_install(ds, model):

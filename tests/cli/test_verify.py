@@ -32,6 +32,13 @@ def test_the_table_pools_all_cases(command, ds, model):
         np.testing.assert_allclose(np.array(rows(out, name), float), [expected], rtol=1e-3)
 
 
+def test_an_attached_model_is_scored(command, model):
+    expected = command(f"{VERIFY} --model model.nc")
+    assert not rows(command(VERIFY), "calibrated")
+    model.attach_to("paired.nc")
+    assert command(VERIFY) == expected
+
+
 def test_the_file_keeps_the_cells(command, ds, model):
     levels = "--quantiles 0.5 --intervals 0.5,0.8 --bins 4"
     out = command(f"{VERIFY} --model model.nc {levels} --no-convert -o scores.nc")

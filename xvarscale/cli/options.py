@@ -14,7 +14,6 @@ from xvarscale.cli.parsing import Field
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-METHODS = ("nll", "ratio", "emos")
 OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)
 
 
@@ -116,7 +115,7 @@ def application(name: str) -> Decorator:
         section(name)(
             "--fallback",
             type=click.Choice(["raw", "pooled"]),
-            help="What to use in cells without a θ. By default NaN.",
+            help="For cells without a θ. By default raw, but an error for unknown cells.",
         ),
         section(name)(
             "--convert/--no-convert",

@@ -7,11 +7,14 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from xvarscale.cli import console
-from xvarscale.model import Model
 from xvarscale.storage.atomic import replacing
 from xvarscale.storage.files import DUMP_SUFFIXES, NETCDF_SUFFIXES
+
+if TYPE_CHECKING:
+    from xvarscale.model import Model
 
 MODEL_SUFFIXES = (*NETCDF_SUFFIXES, *DUMP_SUFFIXES)
 

@@ -25,9 +25,8 @@ from dask.base import get_scheduler
 from dask.core import flatten
 from dask.optimization import cull
 from dask.order import order
-from xarray.backends.common import ArrayWriter
-from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK
 
+from xvarscale._compat import NETCDF_LOCK, ArrayWriter
 from xvarscale.cli import console
 from xvarscale.cli.running import Runner
 from xvarscale.storage.atomic import flushing
@@ -76,7 +75,7 @@ def _writing() -> Iterator[None]:
 
 @contextmanager
 def _new_file(path: Path) -> Iterator[Any]:
-    store = xr.backends.NetCDF4DataStore.open(path, "w", lock=NETCDF4_PYTHON_LOCK)
+    store = xr.backends.NetCDF4DataStore.open(path, "w", lock=NETCDF_LOCK)
     try:
         store.ds.set_fill_off()  # or every variable is written twice
         yield store

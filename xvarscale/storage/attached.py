@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import xarray as xr
 
+from xvarscale._compat import NETCDF_LOCK
 from xvarscale.forecast import UNNAMED
 from xvarscale.storage import attributes
 from xvarscale.storage.atomic import locked, replacing
@@ -122,9 +123,8 @@ def _check_room(draft: Path, tags: _Tags) -> None:
 def open_netcdf(path: Path, mode: Literal["r", "a"]) -> Iterator[Any]:
     """A `netCDF4.Dataset`, under xarray's lock for as long as it is open."""
     import netCDF4
-    from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK  # the library is not thread-safe
 
-    with NETCDF4_PYTHON_LOCK, netCDF4.Dataset(path.resolve(), mode) as file:
+    with NETCDF_LOCK, netCDF4.Dataset(path.resolve(), mode) as file:
         yield file
 
 

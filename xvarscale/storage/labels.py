@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from xvarscale._compat import cftime_type
 from xvarscale.storage.errors import require
 
 # Types whose bytes are the whole value. A file never gets to name any other to NumPy or pandas.
@@ -144,10 +145,8 @@ def decode_value(encoded: Any) -> Any:
         case ["timedelta", days, seconds, microseconds]:
             return datetime.timedelta(days, seconds, microseconds)
         case ["cftime", str(calendar), bool(has_year_zero), *clock]:
-            from cftime._cftime import DATE_TYPES  # the subclasses, which xarray tells apart
-
             fields = dict(zip(_CLOCK_FIELDS, clock, strict=True))
-            return DATE_TYPES[calendar](**fields, has_year_zero=has_year_zero)
+            return cftime_type(calendar)(**fields, has_year_zero=has_year_zero)
     raise ValueError("unknown kind of value")
 
 

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import xvarscale
-from xvarscale.cli import options, parsing
+from xvarscale.cli import options, outputs, parsing
+from xvarscale.storage.files import is_model_file
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -68,10 +69,9 @@ def apply(
     paths = output["paths"]
     wanted = _wanted(products, len(paths))
 
-    from xvarscale.cli import outputs, reading
+    from xvarscale.cli import reading
     from xvarscale.cli.running import runner
     from xvarscale.cli.streaming import write_netcdf
-    from xvarscale.storage.files import is_model_file
 
     inputs = reading.named_files(Path(path), forecast, products.get("threshold"))
     outputs.check_suffixes(paths, outputs.NETCDF_SUFFIXES)

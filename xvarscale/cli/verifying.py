@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import xvarscale
-from xvarscale.cli import options, parsing
+from xvarscale.cli import options, outputs, parsing
+from xvarscale.storage import ATTRIBUTE_PREFIX
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -39,7 +40,7 @@ _scores = options.all_of(
 @_outputs
 @options.observations
 @options.roles
-@_option("--model", metavar="MODEL", help="Also score the forecasts as this model calibrates them.")
+@_option("--model", metavar="MODEL", help="The calibration to score. By default any attached one.")
 @options.application("scoring")
 @options.bounds("scoring")
 @_scores
@@ -60,6 +61,8 @@ def verify(
     _check_outputs(output, reading.training_files(forecast, pairing) + reading.named_files(path))
     model = None if path is None else xvarscale.load(path)
     data, arguments = reading.open_training(forecast, pairing, opening)
+    if model is None and any(ATTRIBUTE_PREFIX in field.attrs for field in data.values()):
+        model = data.varscale.model
     score = partial(data.varscale.verify, model=model, **arguments, **scoring)
     results = [score(feature=[], sample=None)]
     if pairing.get("feature", output["paths"] or output["figure"]):
@@ -76,9 +79,7 @@ def verify(
 @_outputs
 @options.observations
 @options.roles
-@options.fitting(
-    "--methods", parse=parsing.names, metavar="NAMES", help="By default nll,ratio,emos."
-)
+@options.fitting("--methods", parse=parsing.names, metavar="NAMES", help="By default all.")
 @options.groups_and_bounds
 @_option(
     "--folds",
@@ -118,7 +119,6 @@ def cross_validate(
 
 
 def _check_outputs(output: Options, inputs: list[Path]) -> None:
-    from xvarscale.cli import outputs
 
     outputs.check_suffixes(output["paths"], outputs.NETCDF_SUFFIXES)
     outputs.check_suffixes(output["figure"], (".png", ".pdf", ".svg"))
@@ -135,7 +135,7 @@ def _report(
     running: Options,
 ) -> None:
     """Print and write ``results``: the pooled scores, then those by cell if anything needs them."""
-    from xvarscale.cli import outputs, tables
+    from xvarscale.cli import tables
     from xvarscale.cli.running import runner
     from xvarscale.cli.streaming import write_netcdf
 

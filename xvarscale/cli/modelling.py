@@ -1,7 +1,9 @@
-"""The verbs that make a model: ``fit``, ``update`` and ``merge``."""
+"""The verbs that make and handle models: ``fit``, ``update``, ``merge``, ``attach``, ``info``."""
 
 from __future__ import annotations
 
+import json
+import shutil
 from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,24 +11,27 @@ from typing import TYPE_CHECKING
 import click
 
 import xvarscale
-from xvarscale.cli import console, options
-from xvarscale.cli.parsing import Verb
+from xvarscale.cli import console, options, outputs, parsing
+from xvarscale.methods import METHODS
+from xvarscale.storage.atomic import locked
+from xvarscale.storage.files import is_model_file
 
 if TYPE_CHECKING:
     from xvarscale.cli.reading import Options
     from xvarscale.model import Model
 
 
-@click.command(cls=Verb)
+@click.command(cls=parsing.Verb)
 @options.forecasts
 @options.outputs(options.MODEL_FILES, required=True)
 @options.observations
 @options.roles
 @options.fitting(
     "--method",
-    type=click.Choice(options.METHODS),
-    help="nll, the default, is variance scaling; ratio matches the variance to the squared error; "
-    "emos also corrects the mean.",
+    type=click.Choice(METHODS),
+    help="auto, the default, is nll unless tiny spreads would decide θ, and then ratio. nll is "
+    "variance scaling; ratio matches the variance to the squared error; emos also corrects the "
+    "mean.",
 )
 @options.groups_and_bounds
 @options.opening_both
@@ -48,7 +53,7 @@ def fit(
     _finish(model, reading.times_found(data, pairing), output, running)
 
 
-@click.command(cls=Verb)
+@click.command(cls=parsing.Verb)
 @click.argument("path", metavar="MODEL")
 @options.forecasts
 @options.output("--in-place", is_flag=True, help="Replace the model in MODEL.")
@@ -71,12 +76,11 @@ def update(
     opening: Options,
     running: Options,
 ) -> None:
-    """Add new cases to an nll or ratio model.
+    """Add new cases to a model of any method but emos.
 
     Times that it has already seen are an error, so a rerun job counts no day twice.
     """
     from xvarscale.cli import reading
-    from xvarscale.storage.atomic import locked
 
     if not (output["in_place"] or output["paths"]):
         raise click.UsageError("Say where the new model goes: --in-place, or -o FILE.")
@@ -93,7 +97,7 @@ def update(
             _replace_model(model, source)
 
 
-@click.command(cls=Verb)
+@click.command(cls=parsing.Verb)
 @click.argument("models", nargs=-1, required=True, metavar="MODEL...")
 @options.outputs(options.MODEL_FILES, required=True)
 def merge(models: tuple[str, ...], output: Options) -> None:
@@ -101,7 +105,7 @@ def merge(models: tuple[str, ...], output: Options) -> None:
 
     With one model, this converts between .nc and .pt.
     """
-    from xvarscale.cli import outputs, reading
+    from xvarscale.cli import reading
 
     sources = reading.named_files(models)
     _check_model_outputs(output, sources)
@@ -111,7 +115,6 @@ def merge(models: tuple[str, ...], output: Options) -> None:
 
 
 def _check_model_outputs(output: Options, inputs: list[Path]) -> None:
-    from xvarscale.cli import outputs
 
     outputs.check_suffixes(output["paths"], outputs.MODEL_SUFFIXES)
     outputs.check_outputs(output["paths"], inputs, output["overwrite"])
@@ -119,7 +122,6 @@ def _check_model_outputs(output: Options, inputs: list[Path]) -> None:
 
 def _finish(model: Model, facts: Options, output: Options, running: Options) -> Model:
     """Compute a model, describe it and write it."""
-    from xvarscale.cli import outputs
     from xvarscale.cli.running import runner
 
     with runner(**running) as dask:
@@ -130,11 +132,54 @@ def _finish(model: Model, facts: Options, output: Options, running: Options) -> 
 
 
 def _replace_model(model: Model, path: Path) -> None:
-    from xvarscale.cli import outputs
-    from xvarscale.storage.files import is_model_file
 
     if is_model_file(path):
         outputs.save_model(model, [path], overwrite=True)
     else:  # a forecast that carries the model, and must keep its data
         model.attach_to(path)
         console.say(f"attached to {path}")
+
+
+@click.command(cls=parsing.Verb)
+@click.argument("path", metavar="MODEL")
+@options.forecasts
+@options.outputs("Write a copy of the one FORECAST here, and leave it as it is.")
+@options.output(
+    "--variables", parse=parsing.names, metavar="NAMES", help="By default all of the model's."
+)
+def attach(path: str, forecast: tuple[str, ...], output: Options) -> None:
+    """Store a model in the attributes of forecast files.
+
+    Each netCDF file or zarr store is changed in place, and its data stay as they are.
+    """
+    from xvarscale.cli import reading
+
+    files, copies = reading.named_files(forecast), output["paths"]
+    if copies and (len(files) > 1 or files[0].is_dir()):
+        raise click.UsageError("-o copies one netCDF file. Leave it out to attach in place.")
+    outputs.check_outputs(copies, reading.named_files(Path(path), forecast), output["overwrite"])
+    model = reading.load_model(path, output.get("variables"))
+    with outputs.drafts(copies, output["overwrite"]) as drafts:
+        for draft in drafts:
+            try:
+                model.attach_to(shutil.copyfile(files[0], draft))
+            except ValueError as error:
+                raise ValueError(str(error).replace(str(draft), str(files[0]))) from error
+    for file in () if copies else files:
+        model.attach_to(file)
+        console.say(f"attached to {file}")
+
+
+@click.command(cls=parsing.Verb)
+@click.argument("path", metavar="MODEL")
+@options.output("--json", is_flag=True, help="Print each variable's settings as JSON.")
+def info(path: str, output: Options) -> None:
+    """Describe a model file, or the model attached to a forecast."""
+    from xvarscale.model.model import fits_of
+
+    model = xvarscale.load(path)
+    if output["json"]:
+        settings = {name: fit.settings.to_stored() for name, fit in fits_of(model).items()}
+        click.echo(json.dumps(settings, indent=2))
+    else:
+        console.show_model(model)
