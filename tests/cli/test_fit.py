@@ -128,6 +128,19 @@ def test_range_of_descending_labels(command, ds):
     assert xvarscale.load("m.nc").theta.lat.values.tolist() == [52, 35]
 
 
+def test_an_interval_can_be_stated(command):
+    time, rng = xr.date_range("2020", periods=40), np.random.default_rng(0)
+    forecast = xr.DataArray(rng.normal(size=(20, 5)), {"time": time[1::2], "member": range(5)})
+    observed = xr.DataArray(rng.normal(size=40), {"time": time})
+    forecast.rename("x").to_netcdf("forecast.nc")
+    observed.rename("x").to_netcdf("observed.nc")
+    intervals = "--interval '2 days before' --obs-interval '1 day before'"
+    command(f"fit forecast.nc --obs observed.nc --method ratio -o m.nc {intervals}")
+    error = forecast.mean("member") - observed.values.reshape(20, 2).mean(1)
+    expected = ((error**2).mean() / forecast.var("member").mean()) ** 0.5
+    np.testing.assert_allclose(xvarscale.load("m.nc").theta, expected)
+
+
 def test_preprocess(command, ds, monkeypatch):
     Path("site_rules.py").write_text("def northern(ds):\n    return ds.isel(lat=[2])\n")
     monkeypatch.syspath_prepend(Path.cwd())

@@ -139,6 +139,12 @@ def _opening(name: str, prefix: str) -> Decorator:
             parse=parsing.mapping,
             metavar="DIM=LABELS",
         ),
+        option(
+            "interval",
+            "What each value covers, if the files do not say: '24 h before' its time, '1 day "
+            "after', '1 month around' or 'since start'.",
+            metavar="TEXT",
+        ),
         option("open-variables", "Open only these variables.", **_names),
         option("along", "More coordinates to join files along.", **_names),
         option("chunks", "Chunk lengths.", parse=parsing.chunks, metavar="DIM=LENGTH"),

@@ -18,9 +18,9 @@ from xvarscale.inputs.archive import open_archive
 from xvarscale.inputs.archive.formats import Paths, expand_paths
 from xvarscale.inputs.archive.parts import field_names
 from xvarscale.inputs.forecasts import variable_of, with_labels
+from xvarscale.inputs.intervals import STATED, with_bounds
 from xvarscale.inputs.pairing import valid_time_from_lead
 from xvarscale.inputs.roles import find_time_roles
-from xvarscale.inputs.targets import with_interval
 from xvarscale.model import Model, load
 
 Options = Mapping[str, Any]
@@ -64,6 +64,9 @@ def open_files(paths: Paths, opening: Options, prefix: str = "") -> xr.Dataset:
         along=opening.get(f"{prefix}along", ()),
         **{key: opening.get(prefix + key) for key in ("chunks", "preprocess", "grib_options")},
     )
+    if interval := opening.get(f"{prefix}interval"):
+        for name in field_names(data):
+            data.variables[name].attrs[STATED] = interval
     for dim, labels in opening.get(f"{prefix}sel", {}).items():
         data = _select(data, dim, labels)
     return data
@@ -129,7 +132,7 @@ def _observed(observations: xr.Dataset, target: str | Mapping[str, str] | None) 
     observations = with_labels(observations)
 
     def named(name: str) -> xr.DataArray:
-        return with_interval(variable_of(observations, name, "--target"), observations)
+        return with_bounds(variable_of(observations, name, "--target"), observations)
 
     return named(target) if isinstance(target, str) else {k: named(v) for k, v in target.items()}
 

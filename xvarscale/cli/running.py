@@ -16,6 +16,7 @@ from dask import threaded
 from dask.callbacks import Callback
 from dask.system import CPU_COUNT
 
+from xvarscale._compat import follow_progress
 from xvarscale.cli import console
 from xvarscale.cli.outputs import require
 
@@ -44,13 +45,8 @@ class Runner:
 
     def _watch(self, started: tuple[Any, ...], report: console.Report) -> tuple[Any, ...]:
         from distributed import futures_of
-        from distributed.diagnostics.progressbar import ProgressBar
 
-        class Relay(ProgressBar):
-            def _draw_bar(self, remaining: int, all: int, **status: Any) -> None:
-                report(all - remaining, all)
-
-        self.client.sync(Relay(futures_of(started), self.client.scheduler.address).listen)
+        follow_progress(self.client, futures_of(started), report)
         return dask.compute(*started)
 
 
