@@ -172,6 +172,14 @@ def test_leads_in_months_meet_monthly_means(forecast):
     assert_allclose(observed(forecast[:, 1], DAILY), MONTH_MEANS[1], atol=1e-7)
 
 
+def test_monthly_rain_is_a_sum_or_a_mean_by_its_units():
+    rain, days = monthly([1, 2]).rename("precip"), np.array([[29, 31], [31, 30], [31, 30]])
+    assert_allclose(observed(rain.assign_attrs(units="mm"), DAILY), MONTH_MEANS * days, atol=1e-7)
+    assert_allclose(observed(rain.assign_attrs(units="mm/day"), DAILY), MONTH_MEANS, atol=1e-7)
+    with pytest.raises(ValueError, match="the sum or the mean"):
+        rain.varscale.fit(DAILY)
+
+
 def test_month_one_has_two_readings():
     forecast = monthly([1, 2], "step")
     with pytest.raises(ValueError, match=r"own month or the next.*offset=-1.*offset=0"):

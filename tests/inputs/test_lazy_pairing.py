@@ -13,9 +13,7 @@ from hypothesis import strategies as st
 
 import xvarscale
 from tests.helpers import nothing_computes
-from tests.inputs.oracle import DAY, DAYS, chunked, noise, numbered, observed, pooled, theta
-from xvarscale.inputs import chunking
-from xvarscale.inputs.pairing import pair
+from tests.inputs.oracle import DAY, DAYS, chunked, noise, numbered, observed, paired, pooled, theta
 
 
 def some_of(size):
@@ -36,9 +34,8 @@ def test_any_selection_order_and_chunking(starts, leads, days, lats, data):
         return array.chunk(chunks) if data.draw(st.booleans()) else array
 
     ensemble, truth = scrambled(ensemble), scrambled(truth[days])
-    with nothing_computes():
-        (paired,) = pair(ensemble, truth)
-    np.testing.assert_array_equal(paired.observed.transpose("init", "lead", "lat"), expected)
+    found = xr.DataArray(paired(ensemble, truth), dims=[d for d in ensemble.dims if d != "member"])
+    np.testing.assert_array_equal(found.transpose("init", "lead", "lat"), expected)
 
 
 def test_inputs_are_not_modified():
@@ -50,13 +47,6 @@ def test_inputs_are_not_modified():
     ensemble.varscale.transform(ensemble.varscale.fit(truth))
     xr.testing.assert_identical(ensemble, before[0])
     xr.testing.assert_identical(truth, before[1])
-
-
-def test_pairing_in_memory_stays_in_memory():
-    ds = xvarscale.tutorial.ensemble(starts=9, lat=2, lon=2)
-    (paired,) = pair(ds, ds.obs[::-1, :, ::-1])
-    assert isinstance(paired.observed.data, np.ndarray)
-    np.testing.assert_array_equal(paired.observed, ds.obs)
 
 
 def archive(starts):
@@ -89,8 +79,10 @@ def test_a_valid_time_in_many_chunks_is_not_read_whole_if_it_is_start_plus_lead(
 
     valid = (ensemble.init + ensemble.lead + late * DAY).variable.chunk({"init": 1})
     lazy = valid.data.map_blocks(counted, meta=valid.data._meta)
-    (paired,) = pair(ensemble.assign_coords(valid_time=(valid.dims, lazy)), truth)
-    np.testing.assert_array_equal(paired.observed[500], np.arange(3) + 500 + late)
+    ensemble = noise(init=ensemble.init.values, lead=ensemble.lead.values, member=4)
+    model = ensemble.assign_coords(valid_time=(valid.dims, lazy)).varscale.fit(truth, method="nll")
+    expected = np.add.outer(np.arange(1100), np.arange(3)) + late
+    np.testing.assert_allclose(model.theta, theta(ensemble.transpose("member", ...), expected, 0))
     assert late or len(reads) < 50
 
 
@@ -104,7 +96,7 @@ def test_a_valid_time_in_many_chunks_is_not_read_whole_if_it_is_start_plus_lead(
 )
 @pytest.mark.parametrize("lazy", [False, True])
 def test_a_large_file_of_observations_is_never_held_whole(part, lazy, tmp_path, monkeypatch):
-    monkeypatch.setattr(chunking, "TARGET_BYTES", 2**19)
+    monkeypatch.setattr("xvarscale.inputs.chunking.TARGET_BYTES", 2**19)
     axis = np.arange(100) / 2
     truth = noise(time=pd.date_range("2000", periods=300), lat=axis, lon=axis)
     truth.to_netcdf(tmp_path / "truth.nc")
@@ -113,9 +105,9 @@ def test_a_large_file_of_observations_is_never_held_whole(part, lazy, tmp_path, 
     expected = theta(ensemble, wanted)
     ensemble = ensemble.chunk() if lazy else ensemble
     with xr.open_dataarray(tmp_path / "truth.nc") as file, dask.config.set(num_workers=2):
-        float(ensemble.varscale.fit(file, feature=[]).theta)  # imports and compiles
+        float(ensemble.varscale.fit(file, feature=[], method="nll").theta)  # imports and compiles
         tracemalloc.start()
-        found = float(ensemble.varscale.fit(file, feature=[]).theta)
+        found = float(ensemble.varscale.fit(file, feature=[], method="nll").theta)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         assert not file.variable._in_memory
@@ -129,12 +121,11 @@ def test_on_a_cluster(client):
     expected = theta(ensemble, observed(ensemble, truth))
     assert pooled(ensemble, truth) == pytest.approx(expected)
     for target in (truth, chunked(truth)):
-        model = chunked(ensemble).varscale.fit(target, feature=[])
+        model = chunked(ensemble).varscale.fit(target, feature=[], method="nll")
         assert model.compute(scheduler=client).theta == pytest.approx(expected)
 
 
 def test_observations_follow_a_forecast_of_very_many_chunks():
     ds = xvarscale.tutorial.ensemble(starts=300, lat=1, lon=2)
-    (paired,) = pair(ds.t2m.chunk(time=1, step=1), ds.obs.T.chunk(time=70))
-    assert paired.observed.chunks[:2] == ((1,) * 300, (1,) * 4)
-    np.testing.assert_array_equal(paired.observed, ds.obs)
+    lazy = ds.t2m.chunk(time=1, step=1).varscale.fit(ds.obs.T.chunk(time=70), method="nll")
+    np.testing.assert_allclose(lazy.theta, ds.varscale.fit("obs", method="nll").theta)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +15,8 @@ from xvarscale.inputs.coordinates import Labels, flattened, show
 from xvarscale.inputs.intervals import (
     STATED,
     Holder,
-    Interval,
+    Timed,
     adds_up,
-    course_of,
-    find_interval,
     in_milliseconds,
     lead_in_hours,
     lost_its_bounds,
@@ -31,32 +28,11 @@ from xvarscale.inputs.observations import owner_of
 from xvarscale.inputs.roles import lead_unit
 from xvarscale.inputs.time_matching import is_laid_out_alike
 from xvarscale.inputs.times import observed_times, own_times
+from xvarscale.inputs.units import units_of
 from xvarscale.inputs.windows import REDUCERS, Windows
 
 _SAME_LENGTH = 0.88  # the least ratio of lengths that count as one: February to January is 0.9
 _EXTREMES = {"maximum", "minimum"}
-
-
-@dataclass(frozen=True, eq=False)
-class Side:
-    """A forecast or its observations, with what places them in time."""
-
-    array: xr.DataArray
-    labels: Labels
-    times: xr.Variable | None
-    interval: Interval | None
-
-    @classmethod
-    def of(cls, array: xr.DataArray, labels: Labels, times: object, holder: Holder) -> Side:
-        """Read the interval, if `times` are dates."""
-        if not isinstance(times, xr.Variable) or calendars.calendar_of(times.values) is None:
-            return cls(array, labels, None, None)
-        return cls(array, labels, times, find_interval(array, labels, times, holder))
-
-    @property
-    def are_totals(self) -> bool:
-        """Whether the values are known to be sums since the start."""
-        return self.interval is not None and self.interval.since_start
 
 
 class _Spans(NamedTuple):
@@ -72,7 +48,7 @@ class _Spans(NamedTuple):
 
 
 def match_intervals(
-    forecast: Side, observed: xr.DataArray, holder: Holder, overruled: bool
+    forecast: Timed, observed: xr.DataArray, holder: Holder, overruled: bool
 ) -> Windows | None:
     """The observations to reduce for each forecast; None if equal time stamps are what pairs.
 
@@ -82,21 +58,24 @@ def match_intervals(
     is_sum = adds_up(forecast.array)
     is_instant = statistic_of(forecast.array.attrs) in (None, "point") and not is_sum
     if forecast.interval is None and is_instant and not _steps_by_weeks(forecast):
-        return _check_same_statistic(forecast, observed)
+        _check_same_statistic(forecast, observed)
+        return None
     labels = Labels.of(observed, owner_of(observed))
     if is_sum and statistic_of(observed.attrs) is None:  # whatever their name is
         observed = observed.assign_attrs(cell_methods="time: sum")
     times = observed_times(labels, forecast.labels)
-    truth = Side.of(observed, own_times(labels, forecast.labels), times, holder)
+    truth = Timed(observed, own_times(labels, forecast.labels), times, holder)
     if forecast.times is None or truth.times is None or _is_arranged(forecast, truth, labels):
-        return _check_arranged(forecast, truth)
+        _check_arranged(forecast, truth)
+        return None
     if calendars.calendar_of(forecast.times.values) != calendars.calendar_of(truth.times.values):
         return None  # matching the stamps explains it
     records = _distinct(_spans(truth))
     if not records.stamp.size:
         return None
     if forecast.interval is None:
-        return _check_same_rhythm(forecast, truth, records)
+        _check_same_rhythm(forecast, truth, records)
+        return None
 
     wanted = _spans(forecast)
     cases = wanted.at(wanted.end > wanted.begin)
@@ -105,16 +84,18 @@ def match_intervals(
     if truth.interval is None:
         placed = _placed(forecast, truth, cases, records, overruled)
         if placed is None:
-            return _check_same_statistic(forecast, observed, cases)
+            _check_same_statistic(forecast, observed, cases)
+            return None
         records = placed
     else:
         records = _closed(records)
         if _stamps_will_do(cases, records, overruled):
-            return _check_same_statistic(forecast, observed)
+            _check_same_statistic(forecast, observed)
+            return None
     return _windows(forecast, truth, wanted, records)
 
 
-def _spans(side: Side) -> _Spans:
+def _spans(side: Timed) -> _Spans:
     assert side.times is not None
     stamp = in_milliseconds(side.times)
     if side.interval is None:
@@ -148,7 +129,7 @@ def _step(stamps: np.ndarray) -> float:
     return float(np.quantile(steps, 0.5, method="lower")) if steps.size else np.nan
 
 
-def _lead_step(forecast: Side) -> float:
+def _lead_step(forecast: Timed) -> float:
     """The usual time between the values of one forecast, or else between its valid times."""
     assert forecast.times is not None
     times, labels = in_milliseconds(forecast.times), forecast.labels
@@ -170,13 +151,13 @@ def _is_near(first: float, second: float) -> bool:
     return bool(min(first, second) >= _SAME_LENGTH * max(first, second))
 
 
-def _steps_by_weeks(forecast: Side) -> bool:
+def _steps_by_weeks(forecast: Timed) -> bool:
     lead = forecast.labels.coords.get(forecast.labels.roles.lead)
     is_long = lead is not None and lead_unit(lead) in ("week", "pentad")
     return is_long and bool((np.asarray(lead) % 1 == 0).all())
 
 
-def _is_arranged(forecast: Side, truth: Side, labels: Labels) -> bool:
+def _is_arranged(forecast: Timed, truth: Timed, labels: Labels) -> bool:
     """Whether the observations have the forecast's leads, and so were prepared for it."""
     lead, matcher = truth.labels.roles.lead, Matcher(labels, forecast.labels, "")
     if lead is not None and not truth.labels.dims_of(lead):
@@ -187,21 +168,17 @@ def _is_arranged(forecast: Side, truth: Side, labels: Labels) -> bool:
     )
 
 
-def _cover_alike(forecast: Side, truth: Side) -> bool:
+def _cover_alike(forecast: Timed, truth: Timed) -> bool:
     ours, theirs = (spans.end - spans.begin for spans in (_spans(forecast), _spans(truth)))
     return forecast.are_totals == truth.are_totals and bool(np.isin(ours[ours > 0], theirs).all())
 
 
-def _check_arranged(forecast: Side, truth: Side) -> None:
+def _check_arranged(forecast: Timed, truth: Timed) -> None:
     _check_same_statistic(forecast, truth.array)
     if not adds_up(forecast.array):
         return
     kinds = [
-        "totals"
-        if side.are_totals
-        else "amounts"
-        if side.interval
-        else course_of(side.array, side.labels)
+        "totals" if side.are_totals else "amounts" if side.interval else side.course
         for side in (forecast, truth)
     ]
     if None not in kinds and kinds[0] != kinds[1] and "totals" in kinds:
@@ -214,7 +191,7 @@ def _check_arranged(forecast: Side, truth: Side) -> None:
 
 
 def _check_same_statistic(
-    forecast: Side, observed: xr.DataArray, cases: _Spans | None = None
+    forecast: Timed, observed: xr.DataArray, cases: _Spans | None = None
 ) -> None:
     """Refuse to pair one value with one value of another statistic."""
     sides = forecast.array.attrs, observed.attrs
@@ -237,7 +214,7 @@ def _check_same_statistic(
 
 
 def _another_statistic(
-    forecast: Side, observed: xr.DataArray, ours: str, theirs: str
+    forecast: Timed, observed: xr.DataArray, ours: str, theirs: str
 ) -> ValueError:
     return ValueError(
         f"by their cell_methods or GRIB step types, {forecast.labels.owner} is a {ours} over time, "
@@ -246,7 +223,7 @@ def _another_statistic(
     )
 
 
-def _check_same_rhythm(forecast: Side, truth: Side, records: _Spans) -> None:
+def _check_same_rhythm(forecast: Timed, truth: Timed, records: _Spans) -> None:
     """Refuse a forecast of unknown intervals, if they seem to differ from those observed."""
     _check_same_statistic(forecast, truth.array)
     owner, roles = forecast.labels.owner, forecast.labels.roles
@@ -273,8 +250,8 @@ def _check_same_rhythm(forecast: Side, truth: Side, records: _Spans) -> None:
     )
 
 
-def _check_not_totals(forecast: Side, truth: Side, records: _Spans) -> None:
-    seen = course_of(forecast.array, forecast.labels)
+def _check_not_totals(forecast: Timed, truth: Timed, records: _Spans) -> None:
+    seen = forecast.course
     lead = forecast.labels.coords.get(forecast.labels.roles.lead)
     is_lone = lead is not None and lead.size == 1 and is_often_total(forecast.array)
     if is_lone and (hours := lead_in_hours(forecast.labels)) is not None:
@@ -285,7 +262,7 @@ def _check_not_totals(forecast: Side, truth: Side, records: _Spans) -> None:
         return
     if (
         forecast.labels.roles.lead is None
-        and course_of(truth.array.rename(forecast.array.name), truth.labels) == seen
+        and Timed(truth.array.rename(forecast.array.name), truth.labels, None).course == seen
     ):
         return  # both sides are accumulated alike
     raise ValueError(
@@ -318,7 +295,7 @@ def _stamps_will_do(cases: _Spans, records: _Spans, overruled: bool) -> bool:
 
 
 def _placed(
-    forecast: Side, truth: Side, cases: _Spans, records: _Spans, overruled: bool
+    forecast: Timed, truth: Timed, cases: _Spans, records: _Spans, overruled: bool
 ) -> _Spans | None:
     """Give intervals to observations that have only stamps; None if they are the forecast's."""
     assert forecast.interval is not None
@@ -327,11 +304,7 @@ def _placed(
     on_edges = bool(np.isin(stamps, np.append(cases.begin, cases.end)).any())
     is_point = statistic_of(truth.array.attrs) == "point"
     has_lost = lost_its_bounds(truth.labels) and on_edges and not is_point and not overruled
-    if (
-        is_sum
-        and is_often_total(truth.array)
-        and "totals" in (course_of(truth.array, truth.labels) or "")
-    ):
+    if is_sum and is_often_total(truth.array) and "totals" in (truth.course or ""):
         raise ValueError(
             f"{truth.labels.owner} are accumulated over several steps, and nothing says since "
             "when. Turn them into amounts per step, or pass a Dataset with their time bounds"
@@ -372,11 +345,11 @@ def _placed(
     return records._replace(begin=begin, end=begin + step)
 
 
-def _ends_its_step(truth: Side) -> bool:
+def _ends_its_step(truth: Timed) -> bool:
     return truth.array.attrs.get("GRIB_stepType", "instant") != "instant"
 
 
-def _one_each(truth: Side, cases: _Spans, records: _Spans, overruled: bool) -> _Spans | None:
+def _one_each(truth: Timed, cases: _Spans, records: _Spans, overruled: bool) -> _Spans | None:
     """Observations as long as the forecasts, stamped at their start, middle or last day."""
     lengths = cases.end - cases.begin
     is_month = 28 * DAY_MS <= lengths.min() <= lengths.max() <= 31 * DAY_MS
@@ -402,7 +375,7 @@ def _one_each(truth: Side, cases: _Spans, records: _Spans, overruled: bool) -> _
     return records._replace(begin=cases.begin, end=cases.end).at(fits)
 
 
-def _two_readings(forecast: Side, truth: Side, step: float) -> ValueError:
+def _two_readings(forecast: Timed, truth: Timed, step: float) -> ValueError:
     length = _length(step if step > 0 else DAY_MS)
     covers = "is accumulated since its start" if forecast.are_totals else "covers an interval"
     return ValueError(
@@ -412,7 +385,7 @@ def _two_readings(forecast: Side, truth: Side, step: float) -> ValueError:
     )
 
 
-def _windows(forecast: Side, truth: Side, wanted: _Spans, records: _Spans) -> Windows:
+def _windows(forecast: Timed, truth: Timed, wanted: _Spans, records: _Spans) -> Windows:
     """For each interval, the one record that has it, or else the run of records that tile it."""
     assert forecast.interval is not None
     assert forecast.times is not None
@@ -446,12 +419,17 @@ def _windows(forecast: Side, truth: Side, wanted: _Spans, records: _Spans) -> Wi
     )
 
 
-def _check_reducible(forecast: Side, truth: Side, rows: _Spans) -> None:
+def _check_reducible(forecast: Timed, truth: Timed, rows: _Spans) -> None:
     assert forecast.interval is not None
     ours, theirs = statistics_of(forecast.array.attrs), statistics_of(truth.array.attrs)
     statistic = forecast.interval.statistic
     if ours and theirs and {ours[0], theirs[0]} == _EXTREMES:
         raise _another_statistic(forecast, truth.array, ours[0], theirs[0])
+    if statistic == "sum" and not (ours or forecast.are_totals or units_of(forecast.array)):
+        raise ValueError(
+            f"{forecast.labels.owner} may be the sum or the mean of {truth.labels.owner} over its "
+            "interval. Give it units, or the attribute cell_methods='time: sum' or 'time: mean'"
+        )
     is_nested = len(set(ours) - {"point"}) > 1 and (rows.end - rows.begin).max() < DAY_MS
     if statistic not in REDUCERS or is_nested:
         raise ValueError(
@@ -460,7 +438,7 @@ def _check_reducible(forecast: Side, truth: Side, rows: _Spans) -> None:
         )
 
 
-def _never_covered(forecast: Side, truth: Side, wanted: _Spans, records: _Spans) -> ValueError:
+def _never_covered(forecast: Timed, truth: Timed, wanted: _Spans, records: _Spans) -> ValueError:
     def described(spans: _Spans) -> str:
         lengths = np.unique(spans.end - spans.begin)
         sizes = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 import xarray as xr
 
 from xvarscale.inputs import calendars
-from xvarscale.inputs.amounts import course, is_amount, is_often_total
+from xvarscale.inputs.amounts import Course, course, is_amount, is_often_total
 from xvarscale.inputs.coordinates import Labels, collapsed, read
 from xvarscale.inputs.roles import TABLE, lead_unit
 from xvarscale.inputs.times import (
@@ -26,6 +27,7 @@ from xvarscale.inputs.units import MONTHS_IN, SECONDS_IN, time_unit
 
 STATED = "varscale_interval"  # the attribute in which users say what their files do not
 EDGES = ("interval_begin", "interval_end")  # the coordinates that hold bounds on a DataArray
+_HAS_EDGES = "varscale_has_edges"  # in the encoding, where no cell method says so
 _SHARE_BEFORE = {"before": 1.0, "around": 0.5, "after": 0.0}
 _TIME_METHOD = re.compile(r"(\w+): *(?=(?:\w+: *)*(\w+)\b(?!:))")
 _TIME_NAME = re.compile(r"time|step|lead|period|month|day|^[LT]$")
@@ -44,16 +46,47 @@ class Interval:
     since_start: bool = False
 
 
+@dataclass(frozen=True, eq=False)
+class Timed:
+    """A forecast or its observations, with what places them in time."""
+
+    array: xr.DataArray
+    labels: Labels
+    stamps: object  # the valid times, or whatever stands for their absence
+    holder: Holder = None
+
+    @functools.cached_property
+    def times(self) -> xr.Variable | None:
+        """The valid times, if they are dates."""
+        stamps = self.stamps
+        return (
+            stamps
+            if isinstance(stamps, xr.Variable) and calendars.calendar_of(stamps.values)
+            else None
+        )
+
+    @functools.cached_property
+    def interval(self) -> Interval | None:
+        """What each value covers, if anything says."""
+        return None if self.times is None else _find_interval(self, self.times)
+
+    @functools.cached_property
+    def course(self) -> Course | None:
+        """`course_of` the values, which are sampled once."""
+        return course_of(self.array, self.labels)
+
+    @property
+    def are_totals(self) -> bool:
+        """Whether the values are known to be sums since the start."""
+        return self.interval is not None and self.interval.since_start
+
+
 def interval_of(array: xr.DataArray, holder: Holder = None) -> Interval | None:
     """What each value covers; None for instants, and where nothing says.
 
     `holder` is the Dataset that the array came from, which may have its bounds.
     """
-    labels = Labels.of(array, repr(array.name))
-    try:
-        return find_interval(array, labels, forecast_times(labels, array.attrs), holder)
-    except UnknownTimeError:
-        return None
+    return _timed(array, holder).interval
 
 
 def with_interval(array: xr.DataArray, interval: Interval) -> xr.DataArray:
@@ -70,17 +103,28 @@ def with_interval(array: xr.DataArray, interval: Interval) -> xr.DataArray:
 def with_bounds(array: xr.DataArray, holder: xr.Dataset) -> xr.DataArray:
     """A Dataset's variable that keeps its time bounds, as a DataArray otherwise cannot."""
     edges = _from_bounds(array, Labels.of(array, repr(array.name)), holder)
-    return array if edges is None else array.assign_coords(dict(zip(EDGES, edges, strict=True)))
+    if edges is not None:
+        array = array.assign_coords(dict(zip(EDGES, edges, strict=True)))
+        array.encoding = array.encoding | {_HAS_EDGES: True}
+    return array
 
 
 def accumulates_along(forecast: xr.DataArray) -> str | None:
     """The dim of leads along which values are running totals since the start, if they are."""
-    labels = Labels.of(forecast, repr(forecast.name))
-    if not adds_up(forecast) or (dim := lead_dim(forecast, labels)) is None:
+    if not adds_up(forecast):
         return None
-    if (interval := interval_of(forecast)) is not None:
-        return str(dim) if interval.since_start else None
-    return str(dim) if course_of(forecast, labels) == "totals" else None
+    timed = _timed(forecast, None)
+    is_total = timed.are_totals or (timed.interval is None and timed.course == "totals")
+    dim = _lead_dim(forecast, timed.labels)
+    return str(dim) if is_total and dim is not None else None
+
+
+def _timed(array: xr.DataArray, holder: Holder) -> Timed:
+    labels = Labels.of(array, repr(array.name))
+    try:
+        return Timed(array, labels, forecast_times(labels, array.attrs), holder)
+    except UnknownTimeError:
+        return Timed(array, labels, None, holder)
 
 
 def statistics_of(attrs: Mapping) -> list[str]:
@@ -94,7 +138,7 @@ def statistics_of(attrs: Mapping) -> list[str]:
 
 def statistic_of(attrs: Mapping) -> str | None:
     """What a value is of its interval, or ``point``, if the attributes say."""
-    return (statistics_of(attrs) or [None])[-1]
+    return next(reversed(statistics_of(attrs)), None)
 
 
 def adds_up(array: xr.DataArray) -> bool:
@@ -103,7 +147,7 @@ def adds_up(array: xr.DataArray) -> bool:
     return statistic == "sum" or (statistic is None and is_amount(array))
 
 
-def lead_dim(array: xr.DataArray, labels: Labels) -> Hashable | None:
+def _lead_dim(array: xr.DataArray, labels: Labels) -> Hashable | None:
     """The dim that runs through one forecast: its leads, or else its valid times."""
     roles = labels.roles
     dims = labels.dims_of(roles.lead)
@@ -113,11 +157,10 @@ def lead_dim(array: xr.DataArray, labels: Labels) -> Hashable | None:
     return dims[0] if len(dims) == 1 else None
 
 
-def course_of(array: xr.DataArray, labels: Labels) -> str | None:
-    """Whether a sample of the values looks like totals or like amounts, along `lead_dim`."""
-    dim = lead_dim(array, labels)
-    order = labels.coords.get(labels.roles.lead or labels.roles.valid)
-    return None if dim is None else course(array, dim, order)
+def course_of(array: xr.DataArray, labels: Labels) -> Course | None:
+    """Whether a sample of the values looks like totals or like amounts."""
+    dim, roles = _lead_dim(array, labels), labels.roles
+    return None if dim is None else course(array, dim, labels.coords.get(roles.lead or roles.valid))
 
 
 def lost_its_bounds(labels: Labels) -> bool:
@@ -125,13 +168,10 @@ def lost_its_bounds(labels: Labels) -> bool:
     return any(_bounds_name(labels, name) for name in (labels.roles.valid, labels.roles.lead))
 
 
-def find_interval(
-    array: xr.DataArray, labels: Labels, valid: xr.Variable, holder: Holder
-) -> Interval | None:
-    """`interval_of`, for values whose labels are read and that are stamped `valid`."""
+def _find_interval(timed: Timed, valid: xr.Variable) -> Interval | None:
+    array, labels, holder = timed.array, timed.labels, timed.holder
     statistic = statistic_of(array.attrs)
-    says_nothing = statistic == "point" and "cell_methods" in array.attrs
-    if calendars.calendar_of(valid.values) is None or (says_nothing and STATED not in array.attrs):
+    if statistic == "point" and "cell_methods" in array.attrs and STATED not in array.attrs:
         return None
     is_sum, start = adds_up(array), None
     edges = _from_attribute(array, labels, valid) or _from_bounds(array, labels, holder)
@@ -144,7 +184,7 @@ def find_interval(
         is_total = is_total or (edges is None and array.attrs.get("GRIB_stepType") == "accum")
         # Attributes outlive diff() and cumsum(), so the values have the last word.
         if STATED not in array.attrs and (is_total or not is_sure):
-            seen = course_of(array, labels)
+            seen = timed.course
             if seen is not None and is_total != (seen == "totals"):
                 is_total, edges = not is_total, None
         if is_total:
@@ -239,17 +279,17 @@ def _bounds_name(labels: Labels, name: Hashable) -> str | None:
 def _from_bounds(array: xr.DataArray, labels: Labels, holder: Holder) -> Edges | None:
     """The bounds of the valid time or of the lead. They may be for a Dataset's other variables."""
     statistic = statistic_of(array.attrs)
-    if EDGES[0] in labels.coords and EDGES[1] in labels.coords and statistic != "point":
+    edges: Edges | None = None
+    has_edges = statistic not in (None, "point") or _HAS_EDGES in array.encoding
+    if has_edges and labels.coords.keys() >= set(EDGES):
         edges = decoded(labels.coords[EDGES[0]]), decoded(labels.coords[EDGES[1]])
-    else:
-        edges = None
-    for name in (labels.roles.valid, labels.roles.lead) if isinstance(holder, xr.Dataset) else ():
-        assert isinstance(holder, xr.Dataset)
-        edges = edges or _edges_of(labels, name, holder.variables.get(_bounds_name(labels, name)))
+    variables = holder.variables if isinstance(holder, xr.Dataset) else {}
+    for name in (labels.roles.valid, labels.roles.lead):
+        edges = edges or _edges_of(labels, name, variables.get(_bounds_name(labels, name)))
     if edges is None or _are_equal(*edges):
         return None
-    if statistic in (None, "point") and isinstance(holder, xr.Dataset) and not is_amount(array):
-        others = [v for v in holder.variables.values() if set(v.dims) == set(array.dims)]
+    if statistic in (None, "point") and not is_amount(array):
+        others = [v for v in variables.values() if set(v.dims) == set(array.dims)]
         if any(statistic_of(other.attrs) not in (None, "point") for other in others):
             return None
     begin, end = edges
@@ -343,10 +383,8 @@ def _are_months(labels: Labels, valid: xr.Variable) -> bool:
     times = in_milliseconds(valid)
     begin, end = (in_milliseconds(edge).values for edge in _calendar_months(valid, 1))
     is_central = not (np.abs(times.values - (begin + end) / 2) > 0).any()
-    dims = labels.dims_of(labels.roles.lead if labels.roles.lead else labels.roles.valid)
-    dims = [
-        dim for dim in dims if dim in times.dims and dim not in labels.dims_of(labels.roles.start)
-    ]
+    along = labels.dims_of(labels.roles.lead or labels.roles.valid)
+    dims = list({*along} & {*times.dims} - {*labels.dims_of(labels.roles.start)})
     if len(dims) != 1 or times.sizes[dims[0]] < 2:
         return is_central
     days = np.abs(np.diff(times.values, axis=times.get_axis_num(dims[0]))) / calendars.DAY_MS

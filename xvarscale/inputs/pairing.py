@@ -13,7 +13,8 @@ from xvarscale.inputs.cases import Cases, label_kind, study
 from xvarscale.inputs.coordinates import Labels, chunk_count, label_identity
 from xvarscale.inputs.decoding import converted
 from xvarscale.inputs.forecasts import as_names, find_forecasts, with_labels
-from xvarscale.inputs.interval_matching import Side, match_intervals
+from xvarscale.inputs.interval_matching import match_intervals
+from xvarscale.inputs.intervals import Timed
 from xvarscale.inputs.lone_lead import check_not_at_start
 from xvarscale.inputs.observations import (
     Match,
@@ -58,7 +59,8 @@ def pair(
 ) -> list[Pair]:
     """Find the forecasts in `data` and put their observations on the same cases.
 
-    The arguments are those of ``fit``. Only labels are read: Dask-backed data stay lazy.
+    The arguments are those of ``fit``. Dask-backed data stay lazy: beside the labels, only a small
+    sample is read, where labels cannot tell totals from amounts, or one lead from its start.
     """
     target = by_name_if_held(data, target)
     exclude = observation_names(data, target)
@@ -104,12 +106,12 @@ def pair(
         units = conversion_between(given.attrs, forecast.values.attrs, what)
         chunks = dict(variable.chunksizes) if chunk_count(variable) else {}
         observed = as_single(given, labels)
-        ours = Side.of(forecast.values, labels, cases.valid, data)
+        ours = Timed(forecast.values, labels, cases.valid, data)
         own_holder = holder if is_held(holder, given) else None
         windows = match_intervals(ours, observed, own_holder, is_overruled(labels, valid_time))
         if windows is not None:
             values = observe_windows(observed, windows, labels, valid_time, chunks)
-            present, shared = windows.present, {}
+            present, shared = windows.present, dict[Hashable, Any]()
         else:
             if (both := (kind, label_identity(given))) not in matched:
                 theirs = Labels.of(observed, owner_of(observed))
