@@ -145,6 +145,8 @@ def test_mean_and_spread(tmp_path, edition, common, key, codes):
     theta = archive.varscale.fit(mean + 2 * spread, method="nll").theta
     np.testing.assert_allclose(theta, 2, rtol=1e-5)
     assert list(open_archive(tmp_path / f"{codes[0]}.grib")) == ["t2m"]
+    archive[["t2m_mean"]].to_netcdf(tmp_path / "mean.nc")
+    assert list(open_archive(tmp_path / "mean.nc")) == ["t2m_mean"]
 
 
 def test_several_fields_in_one_message(tmp_path):

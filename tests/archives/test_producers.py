@@ -139,6 +139,14 @@ def test_stations_in_another_order_or_missing(tmp_path, name, held):
     assert_same(open_archive(paths), data)
 
 
+def test_station_ids_that_are_data_variables(tmp_path):
+    data = hindcast(starts=2).isel(lon=0, drop=True).drop_vars("lat").rename_dims(lat="site")
+    data["code"] = "site", np.array(["A", "B", "C"], "S4"), {"cf_role": "timeseries_id"}
+    first, second = split(data, ["time"])
+    paths = write(tmp_path, [first, second.isel(site=[2, 0, 1])])
+    assert_same(open_archive(paths), data.set_coords("code"))
+
+
 def test_stations_that_are_only_counted_are_not_guessed_at(tmp_path):
     data = hindcast(starts=2).isel(lon=0, drop=True).rename_dims(lat="station").drop_indexes("lat")
     first, second = split(data, ["time"])

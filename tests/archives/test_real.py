@@ -130,3 +130,9 @@ def test_grib_messages_on_another_grid_of_the_same_shape(real_data, tmp_path):
             eccodes.codes_release(message)
     with pytest.raises(ValueError, match="different grids"):
         open_archive(path)
+
+
+def test_seasonal_grib_with_a_lead_per_month(real_data):
+    path = real_data / "grib_ensembles/forecast_monthly_ukmo.grib"
+    options = {"time_dims": ["time", "forecastMonth"]}
+    xr.testing.assert_equal(open_archive(path, grib_options=options), load_grib(path, **options))

@@ -14,6 +14,7 @@ from xvarscale.inputs.gaps import RANGE_KEYS
 from xvarscale.inputs.units import conversion, units_of
 
 STEP_RANGES = "GRIB_stepRanges"  # the hours that each value covers, as in "0-3 0-6 6-9"
+GRIB_PARAMETER = "grib_parameter"  # in the encoding: "t2m", for t2m_mean and t2m_stddev too
 ATTACHED_MODEL = "varscale_model"  # how the attributes that hold a model begin
 PACKING = ("dtype", "scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned")
 LAYOUT = (

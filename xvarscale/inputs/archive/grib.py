@@ -20,7 +20,7 @@ from cfgrib.dataset import DATA_ATTRIBUTES_KEYS, GLOBAL_ATTRIBUTES_KEYS
 from cfgrib.messages import MISSING_VAUE_INDICATOR
 
 from xvarscale._compat import grib_messages, lazily_indexed
-from xvarscale.inputs.archive.attributes import STEP_RANGES
+from xvarscale.inputs.archive.attributes import GRIB_PARAMETER, STEP_RANGES
 from xvarscale.inputs.archive.stored import Box, StoredArray
 
 Header = dict[str, Any]
@@ -124,14 +124,15 @@ def _laid_out(
     if name in ("unknown", "~"):
         numbers = (first[key] for key in PARAMETER_KEYS if first[key] != UNDEFINED)
         name = "_".join(["parameter", *map(str, numbers)])
-    derived = first["derivedForecast"]
+    parameter, derived = name, first["derivedForecast"]
     if (moment := MOMENTS.get(first.get("dataType"))) or derived != UNDEFINED:
         name = f"{name}_{moment or MOMENTS.get(derived, f'derived{derived}')}"
         if "number" not in field.dimensions:
             coords.pop("number", None)
 
     array = GribArray(Path(stream.path), field.data)
-    encoding = {"preferred_chunks": dict(zip(field.dimensions, array.message_shape, strict=True))}
+    chunks = dict(zip(field.dimensions, array.message_shape, strict=True))
+    encoding = {"preferred_chunks": chunks, GRIB_PARAMETER: parameter}
     dataset = xr.Dataset(coords=xr.Coordinates(coords, indexes={}), attrs=layout.attributes)
     dataset = xr.decode_cf(dataset, **{key: options[key] for key in decoding})
     dataset[name] = xr.Variable(field.dimensions, lazily_indexed(array), attrs, encoding)

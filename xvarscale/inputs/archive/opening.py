@@ -9,6 +9,7 @@ from typing import Any
 
 import xarray as xr
 
+from xvarscale.inputs.archive.attributes import GRIB_PARAMETER
 from xvarscale.inputs.archive.axes import find_axes, in_one_order, varies
 from xvarscale.inputs.archive.formats import Paths, expand_paths, open_file
 from xvarscale.inputs.archive.joining import join
@@ -135,14 +136,14 @@ def _assemble(
 
 def _names_of(name: Hashable, dataset: xr.Dataset) -> set[Hashable]:
     """A variable's name and, for the mean or spread of a GRIB parameter, the parameter's."""
-    parameter = dataset.variables[name].attrs.get("GRIB_cfVarName")
-    return {name, parameter} if name in (f"{parameter}_mean", f"{parameter}_stddev") else {name}
+    parameter = dataset.variables[name].encoding.get(GRIB_PARAMETER)
+    return {name, parameter} if str(name).startswith(f"{parameter}_") else {name}
 
 
 def _with_plain_names(archive: xr.Dataset, wanted: list[str]) -> xr.Dataset:
     """A GRIB ensemble mean that is all there is of its parameter goes by the parameter's name."""
     parameters = {
-        name: each.attrs.get("GRIB_cfVarName") for name, each in archive.variables.items()
+        name: each.encoding.get(GRIB_PARAMETER) for name, each in archive.variables.items()
     }
     counts = Counter(parameters.values())
     lone = {f"{name}_mean": name for name in parameters.values() if name and counts[name] == 1}

@@ -11,7 +11,14 @@ import xarray as xr
 
 from xvarscale.inputs.coordinates import same_variable
 from xvarscale.inputs.forecasts import with_labels
-from xvarscale.inputs.roles import TIME_ROLES, TimeRoles, find_realization, find_time_roles, meaning
+from xvarscale.inputs.roles import (
+    TIME_ROLES,
+    TimeRoles,
+    find_realization,
+    find_time_roles,
+    is_station_id,
+    meaning,
+)
 
 Variables = dict[Hashable, xr.Variable]
 FILES_NAMED = 3  # per group, in an error
@@ -47,19 +54,25 @@ class Part:
 
 
 def with_placing_labels(dataset: xr.Dataset) -> xr.Dataset:
-    """Make coordinates of the times and the member, however a file stores them.
+    """Make coordinates of the times, the member and stations' ids, however a file stores them.
 
     MET Norway's start is a data variable, and Delft-FEWS's a dim of length 1 that no field has.
     """
     variables = dataset.variables
     roles = {name: meaning(name, variables[name]) for name in variables}
     placing = {name for name, role in roles.items() if role in (*TIME_ROLES, "realization")}
-    if unlisted := placing.intersection(dataset.data_vars):
+    ids = {name for name, variable in variables.items() if _names_stations(name, variable)}
+    if unlisted := (placing | ids).intersection(dataset.data_vars):
         labels = with_labels(dataset).coords
         dataset = dataset.set_coords([n for n in unlisted if n in labels or not variables[n].ndim])
     used = {dim for name in field_names(dataset) for dim in variables[name].dims}
     lone = {dim for name in placing if variables[name].size == 1 for dim in variables[name].dims}
     return dataset.squeeze(list(lone - used)) if used and lone - used else dataset
+
+
+def _names_stations(name: Hashable, variable: xr.Variable) -> bool:
+    """Whether it has an id for each station, unlike a table's column, which repeats them."""
+    return variable.ndim == 1 and is_station_id(name, variable) and variable.to_index().is_unique
 
 
 def describe(path: str, dataset: xr.Dataset, realization: str | None, seen: Variables) -> Part:
