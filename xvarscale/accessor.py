@@ -86,9 +86,10 @@ class VarScaleAccessor(Generic[Data]):
             ``"time.dayofyear"`` or a coordinate along a sample dim.
         window
             With days of the year or months: each group is trained on all within ``window // 2``.
+            Days have a window of 31 by default.
         bounds
             Physical limits on the products, such as ``(0, None)``, or those by variable. By default
-            they follow from the metadata, if the observations respect them.
+            they follow from the metadata and the observations.
 
         Examples
         --------
@@ -129,7 +130,8 @@ class VarScaleAccessor(Generic[Data]):
     ) -> Model:
         """A new model that has also seen this data. An ``emos`` model must be fitted again.
 
-        Times that overlap the model's training periods are an error.
+        Cases that the model has already used are skipped, so late observations can be added. If
+        nothing else is left, that is an error.
 
         Parameters
         ----------
@@ -157,8 +159,8 @@ class VarScaleAccessor(Generic[Data]):
             By default, the one attached to the data.
         fallback
             For cells without a θ: the ``"raw"`` forecast, or the calibration ``"pooled"`` over all
-            cells, flagged in ``X_fallback``. By default an untrained cell is NaN, and an unknown
-            label is an error.
+            cells, flagged in ``X_fallback``. By default an untrained cell or group keeps its raw
+            forecast, and a cell with an unknown label is an error.
         convert
             Whether to convert θ to each case's number of members.
         """
@@ -263,7 +265,7 @@ class VarScaleAccessor(Generic[Data]):
         Parameters
         ----------
         model
-            Without one, only the raw forecast is scored.
+            By default the attached one. Without either, only the raw forecast is scored.
         scores
             Some of ``crps``, ``crps_ensemble``, ``nll``, ``rmse``, ``bias``, ``spread``,
             ``spread_skill``, ``coverage``, ``width``, ``reliability``, ``pinball``,

@@ -12,6 +12,7 @@ from xvarscale.inputs.coordinates import read
 from xvarscale.inputs.roles import find_time_roles
 
 _DAYS_IN_YEAR = {"360_day": 360, "noleap": 365, "365_day": 365}  # the others have a 366th
+DAILY_WINDOW = 31
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,16 @@ def cycle_length(forecast: xr.DataArray, groupby: str) -> int | None:
     if coordinate and field == "dayofyear":
         return _DAYS_IN_YEAR.get(_times(forecast, coordinate).dt.calendar, 366)
     return 12 if coordinate and field == "month" else None
+
+
+def is_daily(groupby: object) -> bool:
+    """Whether the groups are the days of the year."""
+    return isinstance(groupby, str) and groupby.endswith(".dayofyear")
+
+
+def usual_window(groupby: str | None, window: int | None) -> int | None:
+    """The window that was given, or a month of days: one day alone has a case a year."""
+    return DAILY_WINDOW if window is None and is_daily(groupby) else window
 
 
 def find_groups(forecast: xr.DataArray, groupby: str, window: int | None) -> Groups:

@@ -44,8 +44,8 @@ def test_a_perfect_rain_ensemble_stays_good():
     raw, calibrated = new.varscale.verify("obs", model, scores="crps").crps
     assert calibrated < 1.05 * raw
     assert "tiny spreads" in repr(model)
-    chance = new.f.varscale.exceedance(10.0, model).mean()
-    assert chance == pytest.approx((new.f.varscale.rescale(model) > 10).mean(), rel=0.3)
+    chance = float(new.f.varscale.exceedance(10.0, model).mean())
+    assert chance == pytest.approx(float((new.f.varscale.rescale(model) > 10).mean()), rel=0.3)
 
 
 def test_each_cell_converts_to_other_sizes_by_its_own_method(one_bad_cell):

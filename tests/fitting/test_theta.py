@@ -122,7 +122,8 @@ def test_threads_within_and_between_fits(order, feature):
     sample = [dim for dim in observed.dims if dim not in feature]
     theta, _ = theta_and_count(members, observed, sample)
     with ThreadPoolExecutor(4) as pool:
-        for model in pool.map(lambda _: members.varscale.fit(observed, feature=feature), range(4)):
+        options = {"feature": feature, "method": "nll"}
+        for model in pool.map(lambda _: members.varscale.fit(observed, **options), range(4)):
             assert_close(model.theta, theta)
 
 

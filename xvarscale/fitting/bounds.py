@@ -13,9 +13,12 @@ import numpy as np
 import xarray as xr
 
 from xvarscale.kernels.excess import sum_excess
+from xvarscale.kernels.source import VALUES_PER_PIECE
+from xvarscale.kernels.threads import cores, run_in_threads
 from xvarscale.kernels.tiles import readable
-from xvarscale.model.fitted import EXCESS, Arrays
+from xvarscale.model.fitted import Arrays
 from xvarscale.model.settings import Bounds, bounds_array
+from xvarscale.model.survey import SURVEY, is_temperature
 from xvarscale.reduce.deferred import is_lazy, later
 
 # These only propose: bounds that the observations break are dropped.
@@ -26,10 +29,10 @@ _NEVER_NEGATIVE = re.compile(
 )
 _SHORT_NAMES = re.compile(
     r"(tp|cp|lsp|sf|tprate|prate|pr|prcp|precip|rain(n?c)?|apcp|ws|wspd|windspeed|si10|100?si"
-    r"|sfcwind|gust|i?10fg|i?fg10|dis|s?ro|swh|cape|[thml]cc|vis)\d*[hm]?(_.*)?"
+    r"|sfcwind|gust|i?10fg|i?fg10|dis|s?ro|swh|cape|[thml]cc|vis|rh|hurs?)\d*[hm]?(_.*)?"
 )
 _DIFFERENCE = re.compile(r"anomal|tendency|change|difference|bias|index|\blog")
-_FRACTION = re.compile(r"area fraction|cloud cover")
+_FRACTION = re.compile(r"area fraction|cloud cover|relative humidity|\b(rh\d*m?|hurs?|[thml]cc)\b")
 _WHOLE = {"1": 1.0, "(0 - 1)": 1.0, "%": 100.0, "percent": 100.0}
 
 
@@ -63,21 +66,29 @@ def suggested_bounds(
     return 0.0, _WHOLE.get(str(attrs.get("units"))) if _FRACTION.search(words) else None
 
 
+def possible_bounds(attrs: Mapping[Any, Any]) -> Bounds | None:
+    """The bounds that observations may reveal, where no name suggests any."""
+    units = attrs.get("units", "%")
+    return None if is_temperature(units) else (0.0, _WHOLE.get(str(units)))
+
+
 def excess(observed: xr.Variable, weight: xr.Variable | None, bounds: Bounds | None) -> Any:
-    """The `EXCESS` sums of the observations that have a weight; deferred if they are lazy."""
+    """The `SURVEY` sums of the observations that have a weight; deferred if they are lazy."""
     data = (observed if weight is None else observed.where(weight > 0)).data
     sum_block = partial(_excess_of, bounds_array(bounds))
     if not is_lazy(data):
-        return _named(sum_block(data))
-    chunks = (*((1,) * blocks for blocks in data.numblocks), (len(EXCESS),))
+        flat = np.ravel(data, "K")
+        pieces = np.array_split(flat, min(cores(), 1 + 4 * flat.size // VALUES_PER_PIECE))
+        return _named(np.array(run_in_threads(sum_block, pieces, len(pieces))))
+    chunks = (*((1,) * blocks for blocks in data.numblocks), (len(SURVEY),))
     meta = np.empty((0,) * len(chunks))
     return later(_named, data.map_blocks(sum_block, chunks=chunks, new_axis=data.ndim, meta=meta))
 
 
 def _excess_of(bounds: np.ndarray, values: np.ndarray) -> np.ndarray:
     sums = sum_excess(readable(np.asarray(values)).ravel("K"), *bounds)
-    return np.array(sums[:3], ndmin=values.ndim + 1)
+    return np.array(sums, ndmin=values.ndim + 1)
 
 
 def _named(blocks: np.ndarray) -> Arrays:
-    return dict(zip(EXCESS, blocks.reshape(-1, len(EXCESS)).sum(0), strict=True))
+    return dict(zip(SURVEY, blocks.reshape(-1, len(SURVEY)).sum(0), strict=True))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -11,22 +10,27 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.fitting.bounds import excess, given_bounds, suggested_bounds
+from xvarscale.fitting.bounds import excess, given_bounds, possible_bounds, suggested_bounds
+from xvarscale.fitting.counting import layout_of, ledger_of, without_repeats
 from xvarscale.fitting.periods import start_numbers, training_periods
 from xvarscale.fitting.review import review
 from xvarscale.forecast import Pair
-from xvarscale.groups import Groups, add_neighbours, find_groups
+from xvarscale.groups import Groups, add_neighbours, find_groups, is_daily, usual_window
 from xvarscale.inputs import pairing
 from xvarscale.inputs.labels import align_to
 from xvarscale.kernels.source import Source
 from xvarscale.kernels.sums import Partial, accumulate, complete
 from xvarscale.methods import METHODS, nll
 from xvarscale.model import Fitted, Model, Settings
-from xvarscale.model.fitted import Arrays, check_labels, from_sums
+from xvarscale.model.fitted import LEDGER, Arrays, check_labels, from_sums, survey_names
+from xvarscale.model.ledger import Ledger
 from xvarscale.reduce.blocks import side_by_side
 from xvarscale.reduce.cases import as_moments
 from xvarscale.reduce.cells import sum_by_cell
 from xvarscale.reduce.deferred import later, warn
+
+FEWEST_CASES_A_DAY = 4
+ROUNDING_OF_ZERO = -1e-6  # the float32 cosine of 90 degrees is -4e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +41,7 @@ class Training:
     settings: Settings
     weight: xr.Variable | None
     groups: Groups | None
+    known: Ledger = ()  # of the model that these cases will join
 
 
 def fit(
@@ -55,7 +60,14 @@ def fit(
     names = [pair.forecast.name for pair in pairs]
     if isinstance(bounds, Mapping) and (unknown := [key for key in bounds if key not in names]):
         raise KeyError(f"bounds names {unknown}, but the forecast variables are {names}.")
-    options = (method, weights, groupby, window, bounds, roles.get("valid_time"))
+    options = (
+        method,
+        weights,
+        groupby,
+        usual_window(groupby, window),
+        bounds,
+        roles.get("valid_time"),
+    )
     trainings = [prepare(pair, *options) for pair in pairs]
     for name, training in zip(names, trainings, strict=True):
         _warn_of_few_members(name, training.settings)
@@ -93,6 +105,7 @@ def prepare(
     suggested = (
         None if given else suggested_bounds(forecast.name, values.attrs, pair.observed_attrs)
     )
+    inferred = None if given else suggested or possible_bounds(values.attrs)
     settings = Settings(
         method=method,
         feature=pair.feature,
@@ -103,8 +116,10 @@ def prepare(
         spread=None if forecast.spread is None else str(forecast.spread.name),
         spread_is_variance=forecast.spread_is_variance,
         units=str(values.attrs["units"]) if "units" in values.attrs else None,
-        bounds=None if given == (None, None) else given or suggested,
-        bounds_inferred=suggested is not None,
+        bounds=None if given == (None, None) else given or inferred,
+        bounds_inferred=inferred is not None,
+        bounds_named=inferred is suggested,
+        surveyed=inferred is not None or method == "emos",
         groupby=groupby,
         group_dim=None if groups is None else groups.dim,
         window=None if window is None else int(window),
@@ -113,7 +128,7 @@ def prepare(
         valid_time=valid_time if isinstance(valid_time, str) else valid_time is not None,
         periods=pair.once("periods", partial(training_periods, pair)),
     )
-    return Training(pair, settings, case_weights(pair, weights), groups)
+    return Training(without_repeats(pair), settings, case_weights(pair, weights), groups)
 
 
 def case_weights(pair: Pair, weights: xr.DataArray | None) -> xr.Variable | None:
@@ -125,6 +140,8 @@ def case_weights(pair: Pair, weights: xr.DataArray | None) -> xr.Variable | None
     weight = align_to(weights, pair.forecast.values, "weights")
     if pair.forecast.realization in weight.dims:
         raise ValueError(f"weights cannot vary along the member dim {pair.forecast.realization!r}.")
+    if weight.dtype.kind == "f":
+        weight = weight.where(~((weight < 0) & (weight > ROUNDING_OF_ZERO)), 0)
     return weight
 
 
@@ -153,11 +170,21 @@ def learn(training: Training) -> Fitted:
     if settings.method == "emos":
         fitted = fit_emos(training, forecast)
         arrays = later(partial(_with_entries, list(fitted)), arrays, *fitted.values())
-    if settings.bounds_inferred:
-        arrays = later(
-            operator.or_, arrays, excess(pair.observed, training.weight, settings.bounds)
-        )
+        arrays = later(partial(enough_cases, settings), arrays)
+    elif layout := pair.once("layout", partial(layout_of, pair, training.known)):
+        arrays = later(_with_ledger, arrays, ledger_of(pair, training.weight, layout, arrays))
+    if names := survey_names(settings):
+        survey = excess(pair.observed, training.weight, settings.bounds)
+        arrays = later(partial(_with_survey, names), arrays, survey)
     return Fitted(settings, coords, shape, arrays)
+
+
+def _with_ledger(arrays: Arrays, ledger: Ledger) -> Any:
+    return {**arrays, LEDGER: ledger}
+
+
+def _with_survey(names: list[str], arrays: Arrays, survey: Arrays) -> Arrays:
+    return {**arrays, **{name: survey[name] for name in names}}
 
 
 def sum_block(source: Source, *, weight: np.ndarray | None = None, **operands: Any) -> Partial:
@@ -173,7 +200,15 @@ def from_totals(settings: Settings, totals: Partial) -> Arrays:
     else:
         reach = (settings.window or 1) // 2
         sums = {name: add_neighbours(values, reach) for name, values in totals.sums.items()}
-    return from_sums(settings, complete(sums, settings.ensemble_size or 0))
+    return enough_cases(settings, from_sums(settings, complete(sums, settings.ensemble_size or 0)))
+
+
+def enough_cases(settings: Settings, arrays: Arrays) -> Any:
+    """Leave a day of the year untrained if its θ would rest on a few cases."""
+    if not is_daily(settings.groupby):
+        return arrays
+    is_enough = arrays["count"] >= FEWEST_CASES_A_DAY
+    return {**arrays, "theta": np.where(is_enough, arrays["theta"], np.nan)}
 
 
 def fit_emos(training: Training, moments: Any) -> dict[str, Any]:
@@ -190,7 +225,7 @@ def fit_emos(training: Training, moments: Any) -> dict[str, Any]:
         feature=pair.feature,
         start=start_numbers(pair),
         membership=None if groups is None else groups.membership(),
-        bounds=training.settings.bounds,
+        bounds=training.settings.bounds if training.settings.bounds_named else None,
     )
 
 

@@ -3,34 +3,39 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from xvarscale.fitting.fit import Training, learn, prepare
-from xvarscale.fitting.periods import join_periods
+from xvarscale.fitting.counting import layout_of, without_used
+from xvarscale.fitting.fit import Training, enough_cases, learn, prepare
+from xvarscale.fitting.periods import join_periods, share_times
 from xvarscale.forecast import Pair, check_raw
 from xvarscale.inputs import pairing
 from xvarscale.inputs.coordinates import Labels, spread_over
 from xvarscale.inputs.gather import are_in_order
-from xvarscale.inputs.labels import locate
-from xvarscale.inputs.units import conversion
+from xvarscale.inputs.labels import locate, with_new_stations
+from xvarscale.inputs.units import conversion_between
 from xvarscale.kernels.threads import cores, run_in_threads
 from xvarscale.methods import auto, nll
 from xvarscale.methods.sums import SUMS, WEIGHTED_SUMS
 from xvarscale.model import Fitted, Model, Settings
-from xvarscale.model.fitted import EXCESS, Arrays, from_sums
+from xvarscale.model.display import describe_periods
+from xvarscale.model.fitted import LEDGER, Arrays, from_sums, survey_names
+from xvarscale.model.ledger import are_disjoint, joined
 from xvarscale.model.model import fits_of
 from xvarscale.model.selecting import variables_in
+from xvarscale.model.survey import in_other_units
 from xvarscale.reduce.blocks import side_by_side
-from xvarscale.reduce.deferred import later
+from xvarscale.reduce.deferred import is_lazy, later
 
 CELLS_WORTH_THREADS = 100_000
-_MUST_AGREE = ("method", "groupby", "window", "cycle", "weighted", "bounds")
+_MUST_AGREE = ("method", "groupby", "window", "cycle", "weighted")
 _UNIT_POWERS = {"sum_error": 1, "sum_squared_error": 2, "sum_variance": 2, "sum_size_term": 2}
 
 
@@ -40,6 +45,7 @@ class Part(NamedTuple):
     where: tuple[np.ndarray, ...]  # its cells among the merged ones
     shape: tuple[int, ...]
     scale: float  # from its units to the merged ones
+    offset: float
     decay: float
 
     def scaled(self, name: str, sums: np.ndarray) -> np.ndarray:
@@ -53,7 +59,7 @@ def merge(models: Iterable[Model]) -> Model:
     Parameters
     ----------
     models
-        Fitted with the same settings on periods that do not overlap. Each variable keeps the
+        Fitted with the same settings on different cases. Each variable keeps the
         cells of the first model that has it; later ones may cover any subset, in any order.
     """
     by_name: dict[str, list[Fitted]] = {}
@@ -79,12 +85,15 @@ def update(
         raise ValueError(f"decay must be above 0 and at most 1, not {decay!r}.")
     fits = dict(fits_of(model))
     trainings = {
-        name: _like(fits[name].settings, pair, weights)
+        name: _like(fits[name], pair, weights)
         for name, pair in _pair_modelled(data, model, target, roles).items()
     }
     forecasts = [training.pair.forecast for training in trainings.values()]
     learnt = side_by_side(learn, list(trainings.values()), forecasts)
     for name, new in zip(trainings, learnt, strict=True):
+        new.arrays = later(
+            partial(_check_adds, name, fits[name].settings, new.settings), new.arrays
+        )
         fits[name] = _merge(name, [fits[name], new], decay)
     return Model(fits)
 
@@ -93,7 +102,10 @@ def _pair_modelled(
     data: xr.Dataset | xr.DataArray, model: Model, target: Any, given: dict[str, Any]
 ) -> dict[str, Pair]:
     """Pair the model's variables; those with the same roles in one call, to share label work."""
-    fits, selections = fits_of(model), variables_in(data, model)
+    fits = fits_of(model)
+    if isinstance(target, Mapping) and not isinstance(target, xr.Dataset) and {*target} <= {*fits}:
+        model = Model({name: fits[name] for name in target})
+    selections = variables_in(data, model)
     alike: dict[Hashable, list[str]] = {}
     for name, selection in selections.items():
         settings = fits[name].settings
@@ -111,18 +123,25 @@ def _pair_modelled(
     return pairs
 
 
-def _like(settings: Settings, pair: Pair, weights: xr.DataArray | None) -> Training:
-    """New cases, to be learnt as a model's were."""
+def _like(fit: Fitted, pair: Pair, weights: xr.DataArray | None) -> Training:
+    """The cases that a model has not used yet, to be learnt as its own were."""
     check_raw(pair.forecast)
+    settings = fit.settings
     training = prepare(pair, settings.method, weights, settings.groupby, settings.window)
-    bounded = replace(
-        training.settings, bounds=settings.bounds, bounds_inferred=settings.bounds_inferred
-    )
-    return replace(training, settings=bounded)
+    kept = ("bounds", "bounds_inferred", "bounds_named", "surveyed")
+    bounded = replace(training.settings, **{key: getattr(settings, key) for key in kept})
+    pair, may_repeat = training.pair, share_times(settings.periods, bounded.periods)
+    if may_repeat:
+        (fit,) = fits_of(Model({"": fit}).compute()).values()
+    known = () if is_lazy(fit.arrays) else fit.arrays.get(LEDGER, ())
+    if may_repeat and (layout := layout_of(pair, known)):
+        pair = without_used(pair, layout, known)
+    return replace(training, pair=pair, settings=bounded, known=known)
 
 
 def _target_of(target: Any, names: list[str]) -> Any:
-    is_by_name = isinstance(target, dict) and all(name in target for name in names)
+    is_by_name = isinstance(target, Mapping) and not isinstance(target, xr.Dataset)
+    is_by_name = is_by_name and all(name in target for name in names)
     return {name: target[name] for name in names} if is_by_name else target
 
 
@@ -152,21 +171,56 @@ def _merge(name: str, fits: Sequence[Fitted], decay: float = 1.0) -> Fitted:
     if len(fits) == 1:
         return first
     settings = _merged_settings(name, fits)
-    coords, shape, labels = first.coords, first.shape, None
+    coords, sizes, labels = first.coords, first.feature_sizes, None
+    for fit in fits[1:]:
+        coords, sizes = with_new_stations(coords, sizes, _cells(name, fit))
+    shape = tuple(sizes.values())
     if dim := settings.group_dim:
         labels = reduce(lambda a, b: a.union(b), (fit.coords.indexes[dim] for fit in fits))
-        coords = first.coords.assign({dim: labels.rename(dim)})
-        shape = (len(labels), *shape[1:])
+        coords = coords.assign({dim: labels.rename(dim)})
+        shape = (len(labels), *shape)
     parts = []
     for fit in fits:
-        where = _positions(name, first, fit)
+        where = tuple(np.indices(tuple(first.feature_sizes.values()), sparse=True))
+        if fit is not first:
+            where = _positions(name, coords, sizes, fit)
         if labels is not None:
             groups = labels.get_indexer(fit.coords.indexes[fit.settings.group_dim])
             where = (groups.reshape((-1,) + (1,) * len(fit.settings.feature)), *where)
-        scale, _ = conversion(fit.settings.units, settings.units, name)
-        parts.append(Part(where, fit.shape, scale, decay if fit is first else 1.0))
+        units = conversion_between({"units": fit.settings.units}, {"units": settings.units}, name)
+        parts.append(Part(where, fit.shape, *units, decay if fit is first else 1.0))
     arrays = later(partial(_add, settings, shape, parts), *(_sums(fit, settings) for fit in fits))
+    periods = [fit.settings.periods for fit in fits]
+    arrays = later(partial(_with_ledger, name, periods), arrays, *(fit.arrays for fit in fits))
     return Fitted(settings, coords, shape, arrays)
+
+
+def _with_ledger(name: str, periods: list[Any], merged: Any, *fits: Any) -> Arrays:
+    """Join the records of the cases used; an error if a case may be in two."""
+    for one, other in combinations(range(len(fits)), 2):
+        can_tell = LEDGER in fits[one] and LEDGER in fits[other]
+        if share_times(periods[one], periods[other]) and not (
+            can_tell and are_disjoint(fits[one][LEDGER], fits[other][LEDGER])
+        ):
+            raise _overlap(name, periods[one], periods[other])
+    if any(LEDGER not in fit for fit in fits):
+        return merged
+    return merged | {LEDGER: joined(sheet for fit in fits for sheet in fit[LEDGER])}
+
+
+def _check_adds(name: str, old: Settings, new: Settings, arrays: Arrays) -> Arrays:
+    """Refuse an update that was run before."""
+    if np.all(arrays["n_cases"] == arrays["n_missing"]) and share_times(old.periods, new.periods):
+        raise _overlap(name, old.periods, new.periods)
+    return arrays
+
+
+def _overlap(name: str, old: Any, new: Any) -> ValueError:
+    return ValueError(
+        f"The training cases of {name!r} overlap: {describe_periods(old)}, and "
+        f"{describe_periods(new)}. Leave out those that the model has already used, or fit them "
+        "all together."
+    )
 
 
 def _sums(fit: Fitted, merged: Settings) -> Any:
@@ -186,7 +240,9 @@ def _merged_settings(name: str, fits: Sequence[Fitted]) -> Settings:
     first = fits[0].settings
     for fit in fits:
         _check_has_sums(name, fit)
-        for key in (*_MUST_AGREE, "bounds_inferred"):
+        is_named = first.bounds_named and fit.settings.bounds_named
+        is_given = any(one.bounds and not one.bounds_inferred for one in (first, fit.settings))
+        for key in (*_MUST_AGREE, *("bounds", "bounds_inferred") * (is_named or is_given)):
             if getattr(fit.settings, key) != getattr(first, key):
                 raise ValueError(
                     f"The fits of {name!r} differ in {key}: {getattr(first, key)!r} and "
@@ -201,23 +257,32 @@ def _merged_settings(name: str, fits: Sequence[Fitted]) -> Settings:
             "does not carry to another size. Use method='ratio'."
         )
     periods = join_periods(name, (period for fit in fits for period in fit.settings.periods))
+    if not all(fit.settings.surveyed for fit in fits):
+        first = replace(first, surveyed=False)
+        if not (first.bounds_named and all(fit.settings.bounds_inferred for fit in fits)):
+            given = None if first.bounds_inferred else first.bounds
+            first = replace(first, bounds=given, bounds_inferred=False)
     return replace(first, ensemble_size=max(sizes) or None, periods=periods)
 
 
-def _positions(name: str, first: Fitted, other: Fitted) -> tuple[np.ndarray, ...]:
-    """Index arrays that put each cell of ``other`` in its place among the cells of ``first``."""
-    if other is first:
-        return tuple(np.indices(tuple(first.feature_sizes.values()), sparse=True))
-    cells = Labels.along(other.feature_sizes, other.coords.variables, f"forecast {name!r}")
-    found = locate(first.coords, first.feature_sizes, cells, allow_unknown=True)
+def _cells(name: str, fit: Fitted) -> Labels:
+    return Labels.along(fit.feature_sizes, fit.coords.variables, f"forecast {name!r}")
+
+
+def _positions(
+    name: str, coords: xr.Coordinates, sizes: dict[str, int], other: Fitted
+) -> tuple[np.ndarray, ...]:
+    """Index arrays that put each cell of ``other`` in its place among the merged cells."""
+    cells = _cells(name, other)
+    found = locate(coords, sizes, cells, allow_unknown=True)
     dims = other.settings.feature
     located = {dim for position in found.values() for dim in position.dims}
     if any((position.values < 0).any() for position in found.values()) or located != set(dims):
         raise ValueError(
             f"The new cells of {name!r}, {dict(cells.sizes)}, are not all among the model's, "
-            f"{first.feature_sizes}. Select the model's cells, or fit again on all the data."
+            f"{sizes}. Select the model's cells, or fit again on all the data."
         )
-    positions = (found[dim] for dim in first.settings.feature)
+    positions = (found[dim] for dim in sizes)
     return tuple(spread_over(position.values, position.dims, dims) for position in positions)
 
 
@@ -230,11 +295,9 @@ def _add(settings: Settings, shape: tuple[int, ...], parts: list[Part], *fits: A
 
     threads = cores() if math.prod(shape) >= CELLS_WORTH_THREADS else 1
     sums = dict(zip(SUMS, run_in_threads(total, SUMS, threads), strict=True))
-    excess = {
-        name: np.asarray(sum(part.scale * fit[name] for part, fit in zip(parts, fits, strict=True)))
-        for name in (EXCESS if settings.bounds_inferred else ())
-    }
-    return from_sums(settings, sums) | excess
+    surveys = [in_other_units(fit, p.scale, p.offset) for p, fit in zip(parts, fits, strict=True)]
+    survey = {key: np.asarray(sum(one[key] for one in surveys)) for key in survey_names(settings)}
+    return enough_cases(settings, from_sums(settings, sums)) | survey
 
 
 def _placing(

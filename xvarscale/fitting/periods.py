@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import timedelta
 from functools import reduce
-from itertools import pairwise
+from itertools import pairwise, product, starmap
 from typing import Any
 
 import numpy as np
@@ -109,32 +109,24 @@ def _plain(time: Any) -> Any:
 
 
 def join_periods(name: str, periods: Iterable[Period]) -> tuple[Period, ...]:
-    """The periods in order; an error if two overlap."""
+    """The distinct periods, in order."""
     try:
-        ordered = sorted(periods)
-        overlap = next(_overlaps(ordered), None)
+        return tuple(sorted(set(periods)))
     except TypeError:
         raise ValueError(
             f"The training times of {name!r} are dates in one fit and numbers in another. "
             "Label both alike."
         ) from None
-    if overlap:
-        earlier, later = overlap
-        raise ValueError(
-            f"The training periods of {name!r} overlap: {earlier[0]} to {earlier[1]}, and "
-            f"{later[0]} to {later[1]}. Leave out the times that the model has already seen. "
-            "If these are other cases within the same period, fit them together instead."
-        )
-    return tuple(ordered)
 
 
-def _overlaps(ordered: list[Period]) -> Iterator[tuple[Period, Period]]:
-    """Periods that share both starts and valid times: a start may verify one lead a day."""
-    running: list[Period] = []
-    for later in ordered:
-        running = [earlier for earlier in running if later[0] <= earlier[1]]
-        for earlier in running:
-            are_comparable = len(earlier) == len(later) == 4
-            if not (are_comparable and (earlier[3] < later[2] or later[3] < earlier[2])):
-                yield earlier, later
-        running.append(later)
+def share_times(ours: Iterable[Period], theirs: Iterable[Period]) -> bool:
+    """Whether any period of ours overlaps one of theirs."""
+    pairs = product(ours, theirs)
+    alike = (two for two in pairs if (type(two[0][0]) is str) == (type(two[1][0]) is str))
+    return any(starmap(_overlap, alike))
+
+
+def _overlap(one: Period, other: Period) -> bool:
+    """Whether they share both starts and valid times: a start may verify one lead a day."""
+    spans = range(0, min(len(one), len(other)), 2)
+    return all(one[i] <= other[i + 1] and other[i] <= one[i + 1] for i in spans)

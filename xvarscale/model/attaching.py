@@ -33,13 +33,19 @@ def attach(data: Data, model: Model) -> Data:
     return tagged
 
 
+def has_model(data: xr.Dataset | xr.DataArray) -> bool:
+    """Whether a model is attached to any variable."""
+    return any(is_model_attribute(key) for item in _variables(data).values() for key in item.attrs)
+
+
 def attached_model(data: xr.Dataset | xr.DataArray) -> Model:
     """The model in the attributes of ``data``'s variables."""
     variables = _variables(data)
-    if not any(is_model_attribute(key) for item in variables.values() for key in item.attrs):
+    if not has_model(data):
         raise ValueError(
             f"No model is attached to {list(variables)}. Pass a model, or attach one with "
-            "`varscale.attach(model)`."
+            "`varscale.attach(model)`. `open_archive` keeps none if its files carry different "
+            "models; open those one by one."
         )
     with reading("the attributes"):
         return from_records(read_attached(variables))

@@ -8,7 +8,8 @@ from html import escape
 import numpy as np
 
 from xvarscale.methods.auto import has_too_few_members
-from xvarscale.model.fitted import Fitted, bounds_in_force
+from xvarscale.model.fitted import Fitted
+from xvarscale.model.survey import bounds_in_force
 from xvarscale.reduce.deferred import is_lazy
 
 _LEFT_OUT = {
@@ -53,7 +54,8 @@ def describe(fit: Fitted) -> dict[str, str]:
     sizes = dict(zip(settings.dims, fit.shape, strict=True))
     members = f"{settings.realization}: {settings.ensemble_size}" if settings.realization else ""
     groups = f"{settings.groupby}: {fit.shape[0]}" if settings.groupby else ""
-    bounds = settings.bounds if lazy else bounds_in_force(settings, fit.arrays)
+    bounds = settings.bounds if settings.bounds_named else None
+    bounds = bounds if lazy else bounds_in_force(settings, fit.arrays)
     facts = {
         "method": _describe_method(fit) + ", weighted" * settings.weighted,
         "theta": "not computed yet" if lazy else _describe_theta(fit.variable("theta").values),
@@ -65,7 +67,7 @@ def describe(fit: Fitted) -> dict[str, str]:
         "groupby": groups + (f", window {settings.window}" if settings.window else ""),
         "units": settings.units or "",
         "bounds": str(bounds or ""),
-        "trained on": _describe_periods(settings.periods),
+        "trained on": describe_periods(settings.periods),
     }
     return {label: text for label, text in facts.items() if text}
 
@@ -103,7 +105,8 @@ def _describe_cases(fit: Fitted) -> str:
     return f"{total('count'):,} used" + (f"; left out: {', '.join(left_out)}" if left_out else "")
 
 
-def _describe_periods(periods: tuple) -> str:
+def describe_periods(periods: tuple) -> str:
+    """The first and last start."""
     if not periods:
         return ""
     ends = periods[0][0], max(period[1] for period in periods)

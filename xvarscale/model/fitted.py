@@ -11,7 +11,9 @@ import xarray as xr
 
 from xvarscale.methods import parameters as parameters_of
 from xvarscale.methods.sums import COUNTS, SUMS, Sums
-from xvarscale.model.settings import Bounds, Settings
+from xvarscale.model import ledger
+from xvarscale.model.settings import Settings
+from xvarscale.model.survey import EXCESS, SURVEY
 from xvarscale.reduce.deferred import is_lazy, pick
 from xvarscale.storage import ModelFileError, Record
 
@@ -26,17 +28,11 @@ _EMOS = {
     "floor": "calibrated variance of a forecast without spread",
 }
 _POOLED_EMOS = {f"pooled_{name}": f"{name} for an untrained cell" for name in (*_THETA, *_EMOS)}
-EXCESS = {
-    "observed_magnitude": "sum of the observations' absolute values",
-    "observed_below": "sum of the observations' distances below the lower bound",
-    "observed_above": "sum of the observations' distances above the upper bound",
-}
-_LONG_NAMES = _THETA | _COUNT | _CHOICE | _EMOS | _POOLED_EMOS | EXCESS | SUMS
+_LONG_NAMES = _THETA | _COUNT | _CHOICE | _EMOS | _POOLED_EMOS | SURVEY | SUMS
 _INTEGERS = COUNTS | _COUNT | _CHOICE
-_SCALARS = _POOLED_EMOS | EXCESS
+_SCALARS = _POOLED_EMOS | SURVEY
 
-# Of the observed magnitude. Packing and odd gauges leave rain a little below 0; anomalies, half.
-BOUND_TOLERANCE = 0.02
+LEDGER = "ledger"  # among the arrays, though it is none: the cases used, if their labels tell
 
 
 @dataclass(eq=False)
@@ -51,7 +47,9 @@ class Fitted:
     @property
     def names(self) -> list[str]:
         """The parameters and sums that this fit has."""
-        return _all_names(self.settings) if is_lazy(self.arrays) else list(self.arrays)
+        if is_lazy(self.arrays):
+            return _all_names(self.settings)
+        return [name for name in self.arrays if name != LEDGER]
 
     def variable(self, name: str) -> xr.Variable:
         """One parameter or sum."""
@@ -72,14 +70,17 @@ class Fitted:
 
     def to_record(self) -> Record:
         """For storage. The fit must be computed."""
-        return Record(self.settings.to_stored(), self.dataset())
+        used = {LEDGER: ledger.to_stored(self.arrays[LEDGER])} if LEDGER in self.arrays else {}
+        return Record(self.settings.to_stored() | used, self.dataset())
 
     @classmethod
     def from_record(cls, name: str, record: Record) -> Fitted:
         """From storage, which has checked the file but not what a model needs."""
         try:
-            settings = Settings.from_stored(record.settings)
-            arrays = _stored_arrays(settings, record.parameters)
+            stored = dict(record.settings)
+            used = {LEDGER: ledger.from_stored(stored.pop(LEDGER))} if LEDGER in stored else {}
+            settings = Settings.from_stored(stored)
+            arrays: Any = _stored_arrays(settings, record.parameters) | used
         except (TypeError, ValueError) as error:
             raise ModelFileError(
                 f"The model of {name!r} is damaged: {error}. Restore it from a copy, or fit again."
@@ -94,16 +95,6 @@ def from_sums(settings: Settings, sums: Sums) -> dict[str, np.ndarray]:
     return parameters_of(settings.method, sums, settings.ensemble_size) | sums
 
 
-def bounds_in_force(settings: Settings, arrays: Arrays) -> Bounds | None:
-    """The bounds on the products. Inferred ones lapse for data, such as anomalies, beyond them."""
-    if settings.bounds is None or not settings.bounds_inferred:
-        return settings.bounds
-    slack, (lower, upper) = BOUND_TOLERANCE * arrays["observed_magnitude"], settings.bounds
-    if arrays["observed_below"] > slack:
-        return None
-    return lower, None if arrays["observed_above"] > slack else upper
-
-
 def check_labels(name: str, settings: Settings, coords: xr.Coordinates) -> None:
     """Refuse a dim or coordinate whose name the model needs for a parameter."""
     if taken := [key for key in _all_names(settings) if key in coords or key in settings.dims]:
@@ -113,7 +104,12 @@ def check_labels(name: str, settings: Settings, coords: xr.Coordinates) -> None:
 def _all_names(settings: Settings) -> list[str]:
     emos = [*_EMOS, *_POOLED_EMOS] if settings.method == "emos" else []
     choice = _CHOICE if settings.method == "auto" else ()
-    return [*_THETA, *_COUNT, *choice, *SUMS, *emos, *(EXCESS if settings.bounds_inferred else ())]
+    return [*_THETA, *_COUNT, *choice, *SUMS, *emos, *survey_names(settings)]
+
+
+def survey_names(settings: Settings) -> list[str]:
+    """The sums over all observations that a model keeps."""
+    return list(SURVEY if settings.surveyed else EXCESS if settings.bounds_inferred else ())
 
 
 def _stored_arrays(settings: Settings, parameters: xr.Dataset) -> dict[str, np.ndarray]:

@@ -11,8 +11,9 @@ import xarray as xr
 
 from xvarscale import storage
 from xvarscale.model import display
-from xvarscale.model.fitted import Fitted, bounds_in_force
+from xvarscale.model.fitted import Fitted
 from xvarscale.model.settings import Bounds, Period
+from xvarscale.model.survey import bounds_in_force
 from xvarscale.reduce.deferred import in_graph, is_lazy
 
 

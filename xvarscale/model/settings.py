@@ -29,6 +29,8 @@ class Settings:
     units: str | None = None
     bounds: Bounds | None = None
     bounds_inferred: bool = False  # if so, they apply only where the observations respect them
+    bounds_named: bool = True  # if not, the observations must also crowd against inferred bounds
+    surveyed: bool = False  # whether the model keeps all the sums of `survey.SURVEY`
     groupby: str | None = None
     group_dim: str | None = None
     window: int | None = None
@@ -123,5 +125,6 @@ _IS_VALID = {
     "periods": _is_tuple_of(_is_period),
     **dict.fromkeys(("feature", "sample"), _is_tuple_of(_is_a(str))),
     **dict.fromkeys(("ensemble_size", "window", "cycle"), _is_count),
-    **dict.fromkeys(("spread_is_variance", "bounds_inferred", "weighted"), _is_a(bool)),
+    **dict.fromkeys(("spread_is_variance", "weighted", "surveyed"), _is_a(bool)),
+    **dict.fromkeys(("bounds_inferred", "bounds_named"), _is_a(bool)),
 }

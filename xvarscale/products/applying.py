@@ -12,7 +12,7 @@ import xarray as xr
 
 from xvarscale.forecast import Forecast, check_raw
 from xvarscale.inputs.forecasts import find_forecasts, with_labels
-from xvarscale.inputs.units import conversion
+from xvarscale.inputs.units import conversion_between
 from xvarscale.kernels.calibration import BY_CELL, Rule
 from xvarscale.kernels.source import Source
 from xvarscale.kernels.threads import Result
@@ -20,6 +20,7 @@ from xvarscale.methods import FORMULAS, nll
 from xvarscale.model import Fitted, Model
 from xvarscale.model.model import fits_of
 from xvarscale.model.selecting import variables_in
+from xvarscale.products.guards import on_trained_scale
 from xvarscale.products.placing import Placement, place
 from xvarscale.products.tables import TablePlan, build_table
 from xvarscale.reduce.blocks import Operands, side_by_side
@@ -40,7 +41,7 @@ class Application:
     table: xr.Variable
     bounds: xr.Variable
     placement: Placement
-    untrained: xr.Variable | None  # over the groups and cells; None without a fallback
+    untrained: xr.Variable | None  # over the groups and cells; None if all are known to be trained
 
     @property
     def group(self) -> xr.Variable | None:
@@ -128,15 +129,16 @@ def apply_to(
         placement.groups,
         cells=placement.cells,
         cell_shape=tuple(placement.sizes.values()),
-        units=conversion(values.attrs.get("units"), settings.units, forecast.name),
+        units=conversion_between(values.attrs, {"units": settings.units}, forecast.name),
         fallback=fallback,
     )
     built = later(partial(build_table, plan), fit.arrays)
     untrained = None
-    if fallback is not None:
+    if fallback is not None or _may_fall_back(fit, placement):
         untrained = xr.Variable((_GROUP, *dims), pick(built, "untrained", plan.shape[1:], bool))
+    forecast = _read_again(forecast, built) if is_lazy(built) else forecast
     return Application(
-        _read_again(forecast, built) if is_lazy(built) else forecast,
+        on_trained_scale(forecast, fit, plan.units),
         settings.method,
         Rule(_lost_degrees(forecast, fit, formula) if convert else 0, finite_ensemble=for_members),
         xr.Variable((_PARAMETER, _GROUP, *dims), pick(built, "table", plan.shape)),
@@ -144,6 +146,12 @@ def apply_to(
         placement,
         untrained,
     )
+
+
+def _may_fall_back(fit: Fitted, placement: Placement) -> bool:
+    if is_lazy(fit.arrays) or any((at < 0).any() for at in (placement.groups, *placement.cells)):
+        return True
+    return bool(np.isnan(fit.arrays["theta"]).any())
 
 
 def _check(forecast: Forecast, fit: Fitted, fallback: str | None) -> None:

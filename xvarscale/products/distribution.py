@@ -11,10 +11,12 @@ import xarray as xr
 
 from xvarscale.forecast import Data, Forecast
 from xvarscale.inputs.labels import align_to
-from xvarscale.inputs.units import conversion
+from xvarscale.inputs.units import conversion_between
 from xvarscale.kernels.predict import predict
 from xvarscale.model import Model
+from xvarscale.model.survey import is_temperature
 from xvarscale.products.applying import Application, applications, each
+from xvarscale.products.guards import never_falling
 from xvarscale.products.outputs import (
     as_array,
     flags,
@@ -43,8 +45,13 @@ def _moments(application: Application) -> dict[Any, xr.Variable]:
     forecast, what = application.forecast, long_name(application)
     values, spread, dtype = forecast.values, forecast.spread, float_dtype(forecast.values)
     mean, stddev = application.run(partial(predict, dtype=dtype), [dtype, dtype])
+    mean = never_falling(mean, forecast, application.bounds)
+    as_difference = {}
+    if is_temperature(values.attrs.get("units")):
+        as_difference = {"units_metadata": "temperature: difference"}
     if spread is None:
         about_stddev = dict.fromkeys(_IDENTITY) | {"long_name": f"calibrated stddev of {what}"}
+        about_stddev |= as_difference
         return {
             f"{forecast.name}_mean": label(mean, values, application, long_name=f"mean of {what}"),
             f"{forecast.name}_stddev": label(stddev, values, application, **about_stddev),
@@ -56,7 +63,7 @@ def _moments(application: Application) -> dict[Any, xr.Variable]:
         units = {"units": values.attrs.get("units", spread.attrs["units"])}
     return {
         values.name: label(mean, values, application),
-        spread.name: label(stddev, spread, application, **units),
+        spread.name: label(stddev, spread, application, **units | as_difference),
     }
 
 
@@ -127,7 +134,11 @@ def _thresholds(threshold: Any, dim: str, forecast: Forecast) -> xr.Variable:
     if not isinstance(threshold, xr.DataArray):
         return _levels(threshold, dim, "threshold")
     values = forecast.values
-    scale, offset = conversion(threshold.attrs.get("units"), values.attrs.get("units"), "threshold")
+    scale, offset = conversion_between(threshold.attrs, values.attrs, "threshold")
+    if threshold.sizes.get(member := forecast.realization) == 1:
+        threshold = threshold.isel({member: 0}, drop=True)
+    elif member in threshold.coords and member not in threshold.dims:
+        threshold = threshold.drop_vars(str(member))
     if threshold.dims in ((dim,), ("threshold",)):
         return _levels(threshold, dim, "threshold") * scale + offset
     if "quantile" in threshold.dims and "quantile" not in values.dims:  # several fields at once
@@ -147,6 +158,8 @@ def _at_levels(application: Application, levels: xr.Variable, *, exceedance: boo
     leading = {str(levels.dims[0]): levels.shape[0]}
     kernel = partial(_levels_block, dtype=dtype, exceedance=exceedance)
     (result,) = application.run(kernel, [dtype], {"levels": levels}, leading=leading)
+    if not {*levels.dims} & {*forecast.case_dims}:
+        result = never_falling(result, forecast, application.bounds)
     return result if has_own_dim else result[0]
 
 

@@ -12,6 +12,7 @@ from xvarscale.forecast import Data
 from xvarscale.kernels.stretch import stretch
 from xvarscale.model import Model
 from xvarscale.products.applying import Application, applications, each
+from xvarscale.products.guards import never_falling
 from xvarscale.products.outputs import flags, float_dtype, label, with_history
 
 
@@ -39,6 +40,7 @@ def _stretch(application: Application) -> xr.Variable:
         )
     dtype = float_dtype(forecast.values)
     (members,) = application.run(partial(_stretch_block, dtype), [dtype], per_member=True)
+    members = never_falling(members, forecast, application.bounds)
     return label(members, forecast.values, application)
 
 

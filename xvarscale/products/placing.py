@@ -36,7 +36,7 @@ class Placement(NamedTuple):
 
 
 def place(forecast: Forecast, fit: Fitted, *, allow_unknown: bool) -> Placement:
-    """Match by label. With ``allow_unknown``, what the model never saw gets the position -1."""
+    """Match by label. An unknown group, and with ``allow_unknown`` an unknown cell, is at -1."""
     values = forecast.values
     labels = Labels.of(values, f"forecast {values.name or UNNAMED!r}")
     positions = locate(fit.coords, fit.feature_sizes, labels, allow_unknown=allow_unknown)
@@ -47,13 +47,11 @@ def place(forecast: Forecast, fit: Fitted, *, allow_unknown: bool) -> Placement:
         fit,
         {dim: values.sizes[dim] for dim in dims},
         tuple(spread_over(position.values, position.dims, dims) for position in found),
-        *_locate_groups(forecast, fit, allow_unknown=allow_unknown),
+        *_locate_groups(forecast, fit),
     )
 
 
-def _locate_groups(
-    forecast: Forecast, fit: Fitted, *, allow_unknown: bool
-) -> tuple[np.ndarray, xr.Variable | None]:
+def _locate_groups(forecast: Forecast, fit: Fitted) -> tuple[np.ndarray, xr.Variable | None]:
     """The model's groups that the forecast needs, and each case's position among those."""
     settings = fit.settings
     if settings.groupby is None:
@@ -68,12 +66,6 @@ def _locate_groups(
         labels = labels.clip(max=365)
     known = fit.coords.indexes[settings.group_dim]
     positions = known.get_indexer(labels.values.ravel()).reshape(labels.shape)
-    unknown = (positions < 0) & labels.notnull().values
-    if unknown.any() and not allow_unknown:
-        raise ValueError(
-            f"The model of {forecast.name!r} was not trained on {settings.groupby} = "
-            f"{np.unique(labels.values[unknown])[:5].tolist()}. Pass fallback='pooled' or 'raw'."
-        )
     groups, group = np.unique(positions, return_inverse=True)
     return groups, xr.Variable(labels.dims, group.reshape(labels.shape))
 

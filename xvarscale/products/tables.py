@@ -13,8 +13,9 @@ from xvarscale.kernels.calibration import TABLE_DEFAULTS, TABLE_ROWS
 from xvarscale.kernels.threads import cores, run_in_threads
 from xvarscale.methods import FORMULAS, auto, parameters
 from xvarscale.methods.sums import SUMS
-from xvarscale.model.fitted import Arrays, bounds_in_force
+from xvarscale.model.fitted import Arrays
 from xvarscale.model.settings import Settings, bounds_array
+from xvarscale.model.survey import bounds_in_force
 
 SLAB = 2**16  # values
 
@@ -121,9 +122,7 @@ def _patched(values: np.ndarray, where: np.ndarray, patch: float) -> np.ndarray:
 
 def _fallback(plan: TablePlan, arrays: Arrays) -> list[float]:
     """The table's rows for a cell that has no parameters."""
-    if plan.fallback is None:
-        return [np.nan] * len(TABLE_ROWS)
-    if plan.fallback == "raw":
+    if plan.fallback != "pooled":
         return list(TABLE_DEFAULTS)
     pooled = {name: np.broadcast_to(arrays[name], plan.model_shape).sum() for name in SUMS}
     pooled |= parameters(plan.settings.method, pooled, plan.settings.ensemble_size)

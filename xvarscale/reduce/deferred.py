@@ -72,9 +72,33 @@ def after(arrays: Any, deferred: Any) -> Any:
     A lazy model applied to its own training data would otherwise hold every chunk in memory
     until θ is ready. Reading the chunks twice is the lesser evil.
     """
-    from dask.graph_manipulation import bind
+    import dask.array as da
+    from dask._task_spec import Task, TaskRef, convert_legacy_graph  # `bind` fails after a slice
+    from dask.base import tokenize
+    from dask.core import flatten, toposort
+    from dask.highlevelgraph import HighLevelGraph
 
-    return bind(arrays, signal(deferred))
+    gate, keys = signal(deferred), list(flatten(arrays.__dask_keys__()))
+    token = tokenize(arrays.name, gate.name)
+    old = convert_legacy_graph(dict(arrays.__dask_graph__().cull(set(keys))))
+    name, tasks, renamed = f"after-{token}", {}, dict[Any, Any]()
+    for key in toposort(old, {key: old.keys() & task.dependencies for key, task in old.items()}):
+        task = old[key]
+        inputs = {other: renamed[other] for other in task.dependencies if other in renamed}
+        if not inputs and not isinstance(task, Task):  # data that are in memory anyway
+            tasks[key] = task
+            continue
+        new = (f"{key[0]}-{token}", *key[1:]) if isinstance(key, tuple) else f"{key}-{token}"
+        renamed[key], task = new, task.substitute(inputs, key=new)
+        tasks[new] = task if inputs else Task(new, _first, task, TaskRef((gate.name,)))
+    for key in keys:
+        tasks[name, *key[1:]] = Task((name, *key[1:]), _first, TaskRef(renamed.get(key, key)))
+    graph = HighLevelGraph.from_collections(name, tasks, dependencies=[gate])
+    return da.Array(graph, name, arrays.chunks, meta=arrays)
+
+
+def _first(value: Any, *_awaited: Any) -> Any:
+    return value
 
 
 def signal(deferred: Any) -> Any:

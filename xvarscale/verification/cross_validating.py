@@ -13,6 +13,7 @@ import xarray as xr
 
 from xvarscale.fitting.fit import Training, prepare
 from xvarscale.forecast import Pair
+from xvarscale.groups import usual_window
 from xvarscale.inputs import pairing
 from xvarscale.inputs.coordinates import Labels
 from xvarscale.inputs.dims import label_cells
@@ -68,7 +69,7 @@ def cross_validate(
     strictest = "emos" if "emos" in chosen else "ratio"  # about the dims of groups
     results = {}
     for pair in pairs:
-        training = prepare(pair, strictest, weights, groupby, window, bounds)
+        training = prepare(pair, strictest, weights, groupby, usual_window(groupby, window), bounds)
         split, kept = find_folds(pair, folds, forward), _kept_dims(pair, by)
         results[pair.forecast.name] = _validate(training, split, chosen, kept, confidence, request)
     description = f"{folds} blocks" if not isinstance(folds, str) else folds

@@ -16,15 +16,16 @@ import xarray as xr
 from scipy.sparse import csr_array
 
 from xvarscale.fitting.bounds import excess
-from xvarscale.fitting.fit import Training, fit_emos, from_totals, sum_block
+from xvarscale.fitting.fit import Training, enough_cases, fit_emos, from_totals, sum_block
 from xvarscale.forecast import EnsembleMoments
 from xvarscale.inputs.coordinates import flattened, joint_sizes
 from xvarscale.kernels.calibration import BY_CELL, TABLE_DEFAULTS, TABLE_ROWS
 from xvarscale.kernels.sums import Partial
 from xvarscale.methods import FORMULAS, parameters
 from xvarscale.methods.sums import quotient
-from xvarscale.model.fitted import Arrays, bounds_in_force
+from xvarscale.model.fitted import Arrays
 from xvarscale.model.settings import Settings, bounds_array
+from xvarscale.model.survey import bounds_in_force
 from xvarscale.products.tables import TablePlan, build_table
 from xvarscale.reduce.cells import sum_by_cell
 from xvarscale.reduce.deferred import later, pick
@@ -197,6 +198,7 @@ def _fit_all(plan: Plan, totals: Partial, *emos: Arrays) -> Arrays:
                 **parameters(method, sums, plan.settings.ensemble_size),
                 **(emos[index] if method == "emos" else {}),
             }
+            arrays = enough_cases(plan.settings, arrays)
             if index <= folds:
                 thetas[index, column], counts[index, column] = arrays["theta"], arrays["count"]
             for fold in np.flatnonzero(plan.fit_of_fold == index):

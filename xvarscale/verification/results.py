@@ -93,6 +93,24 @@ def labelled(
     )
 
 
+def _on_common_dims(results: Mapping[str, xr.Dataset]) -> dict[str, xr.Dataset]:
+    """Repeat the scores of a variable along the dims that only others have, such as a level."""
+    widest = {dim: result[dim] for result in results.values() for dim in result["count"].dims}
+    widened = {}
+    for name, result in results.items():
+        lacking = {dim: labels for dim, labels in widest.items() if dim not in result.dims}
+        widened[name] = result = result.drop_vars(lacking, errors="ignore")
+        for key in [
+            key for key in result.data_vars if lacking and not str(key).startswith("binned")
+        ]:
+            along = {dim: labels.size for dim, labels in lacking.items()}
+            repeated = result.variables[key].set_dims(along | dict(result[key].sizes))
+            result[key] = repeated.transpose(..., *widest)
+        for dim, labels in lacking.items():
+            result.coords.update({dim: labels.variable} if dim in labels.coords else {})
+    return widened
+
+
 def gathered(results: Mapping[str, xr.Dataset], verb: str) -> xr.Dataset:
     """The scores of all variables as one Dataset."""
     first, *others = results.values()
@@ -100,7 +118,7 @@ def gathered(results: Mapping[str, xr.Dataset], verb: str) -> xr.Dataset:
     if not others:
         return first.assign_attrs(history=history)
     try:
-        stacked = stack_variables(results)
+        stacked = stack_variables(_on_common_dims(results))
     except ValueError:
         sizes = {name: dict(result["count"].sizes) for name, result in results.items()}
         raise ValueError(

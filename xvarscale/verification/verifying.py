@@ -9,11 +9,15 @@ from typing import Any
 import xarray as xr
 
 from xvarscale.fitting.bounds import given_bounds
+from xvarscale.fitting.counting import layout_of, without_repeats
 from xvarscale.fitting.fit import case_weights
+from xvarscale.fitting.periods import share_times, training_periods
 from xvarscale.forecast import Pair
 from xvarscale.inputs import pairing
 from xvarscale.inputs.forecasts import as_names
 from xvarscale.model import Fitted, Model
+from xvarscale.model.attaching import attached_model, has_model
+from xvarscale.model.fitted import LEDGER
 from xvarscale.model.model import fits_of
 from xvarscale.model.selecting import variables_in
 from xvarscale.model.settings import bounds_array
@@ -48,6 +52,8 @@ def verify(
     """Score every forecast variable. The accessor's ``verify`` documents the arguments."""
     if options := [key for key in roles if key in ("method", "groupby", "window")]:
         raise TypeError(f"{options} are options of `fit`. Pass `verify` the model that it gives.")
+    if model is None and has_model(data):
+        model = attached_model(data)
     matches: list[tuple[Pair, Fitted | None]]
     if model is None:
         matches = [(pair, None) for pair in pairing.pair(data, target, **roles)]
@@ -63,7 +69,7 @@ def verify(
         check_dims(name, pair.feature)
         weight, limits = case_weights(pair, weights), given_bounds(bounds, name)
         ends = xr.Variable("varscale_bound", bounds_array(limits))
-        lineup = Lineup(pair.forecast, pair.observed, weight, pair.feature, ends)
+        lineup = Lineup(pair.forecast, without_repeats(pair).observed, weight, pair.feature, ends)
         if fit is not None:
             calibrated = _with_model(lineup, fit, request, fallback=fallback, convert=convert)
             lineup = calibrated if limits is None else replace(calibrated, bounds=ends)
@@ -71,7 +77,19 @@ def verify(
         variables |= netcal_variables(lineup, request)
         axes = {"forecast": lineup.labels}
         results[name] = labelled(variables, pair.forecast, request, pair.cells, axes)
-    return gathered(results, "verify")
+    result = gathered(results, "verify")
+    if seen := [pair.forecast.name for pair, fit in matches if fit and _was_trained_on(pair, fit)]:
+        result.attrs["in_sample"] = f"{', '.join(seen)}: scored on starts that trained the model"
+    return result
+
+
+def _was_trained_on(pair: Pair, fit: Fitted) -> bool:
+    if not share_times(fit.settings.periods, training_periods(pair)):
+        return False
+    ledger = () if is_lazy(fit.arrays) else fit.arrays.get(LEDGER, ())
+    if not ledger or not (layout := layout_of(pair)):
+        return True
+    return any((sheet.patterns_at(layout.starts) >= 0).any() for sheet in ledger)
 
 
 def check_bounds(bounds: Any, names: list[str]) -> None:
