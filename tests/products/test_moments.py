@@ -81,11 +81,11 @@ def test_one_case_and_no_case(ds):
 
 
 @pytest.mark.parametrize("method", ["nll", "ratio", "emos"])
-def test_an_untrained_cell_is_nan_unless_there_is_a_fallback(ds, method):
+def test_an_untrained_cell_keeps_its_raw_forecast_unless_pooled(ds, method):
     model = ds.assign(obs=ds.obs.where(ds.lat > 36)).varscale.fit("obs", method=method)
     assert (model.count.isel(lat=0) == 0).all()
     plain, raw, pooled = (ds.varscale.transform(model, fallback=f) for f in (None, "raw", "pooled"))
-    assert plain.isel(lat=0).to_dataarray().isnull().all()
+    xr.testing.assert_identical(plain, raw)
     assert_close(raw.t2m_stddev.isel(lat=0), ds.t2m.astype(float).std("member").isel(lat=0), 1e-6)
     assert (pooled.t2m_stddev.isel(lat=0).mean() > raw.t2m_stddev.isel(lat=0).mean()).item()
     for result in (raw, pooled):

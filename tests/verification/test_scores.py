@@ -76,12 +76,12 @@ def test_strided_views(step):
 
 
 @pytest.mark.parametrize("fallback", [None, "raw", "pooled"])
-def test_untrained_cells_are_left_out_of_both_forecasts(fallback):
+def test_untrained_cells_are_scored_with_their_fallback(fallback):
     training = ensemble(seed=1)
     training["obs"] = training.obs.where(training.site != 11)
     model = training.varscale.fit("obs")
     found = check_against_products(ensemble(), model, ["site"], fallback=fallback)
-    assert found["count"].sel(site=11) == (60 if fallback else 0)
+    assert found["count"].sel(site=11) == 60
 
 
 def test_theta_as_fitted():
