@@ -63,12 +63,10 @@ def test_any_label_along_a_sample_dim_can_group():
     assert_close(model.theta.sel(regime="wet"), theta_and_count(wet.x, wet.obs, "time")[0])
 
 
-def test_an_untrained_group_needs_a_fallback():
+def test_an_untrained_group_keeps_its_raw_forecast():
     model = daily(days=59).varscale.fit("obs", groupby="time.month")
     new = daily(days=2, start="2004-02-29")
-    with pytest.raises(ValueError, match=r"not trained on time.month = \[3\]"):
-        new.varscale.transform(model)
-    result = new.varscale.transform(model, fallback="raw")
+    result = new.varscale.transform(model)
     assert result.x_fallback.isel(site=0).values.tolist() == [0, 1]
     assert_close(result.x_stddev[1], new.x.std("member")[1])
 

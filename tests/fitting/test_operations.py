@@ -41,7 +41,7 @@ def test_late_observations_can_be_added_once(ds, tmp_path, late, feature, chunks
 
 def test_forecasts_that_were_missing_can_be_added(ds):
     gap = ds.time.isin(ds.time[10:14])
-    for early in (ds.sel(time=~gap), ds.assign(t2m=ds.t2m.where(~gap))):
+    for early in (ds.sel(time=~gap), ds.assign(t2m=ds.t2m.where(~gap)).chunk(lon=2, time=9)):
         model = ds.sel(time=gap).varscale.update(early.varscale.fit("obs"), "obs")
         assert_same_fit(model, ds.varscale.fit("obs"))
 

@@ -5,21 +5,18 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
-from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from xvarscale.kernels.excess import sum_excess
-from xvarscale.kernels.source import VALUES_PER_PIECE
-from xvarscale.kernels.threads import cores, run_in_threads
+from xvarscale.kernels.source import Source
+from xvarscale.kernels.threads import run_in_threads
 from xvarscale.kernels.tiles import readable
 from xvarscale.model.fitted import Arrays
 from xvarscale.model.settings import Bounds, bounds_array
 from xvarscale.model.survey import SURVEY, is_temperature
-from xvarscale.reduce.deferred import is_lazy, later
 
 # These only propose: bounds that the observations break are dropped.
 _NEVER_NEGATIVE = re.compile(
@@ -72,23 +69,17 @@ def possible_bounds(attrs: Mapping[Any, Any]) -> Bounds | None:
     return None if is_temperature(units) else (0.0, _WHOLE.get(str(units)))
 
 
-def excess(observed: xr.Variable, weight: xr.Variable | None, bounds: Bounds | None) -> Any:
-    """The `SURVEY` sums of the observations that have a weight; deferred if they are lazy."""
-    data = (observed if weight is None else observed.where(weight > 0)).data
-    sum_block = partial(_excess_of, bounds_array(bounds))
-    if not is_lazy(data):
-        flat = np.ravel(data, "K")
-        pieces = np.array_split(flat, min(cores(), 1 + 4 * flat.size // VALUES_PER_PIECE))
-        return _named(np.array(run_in_threads(sum_block, pieces, len(pieces))))
-    chunks = (*((1,) * blocks for blocks in data.numblocks), (len(SURVEY),))
-    meta = np.empty((0,) * len(chunks))
-    return later(_named, data.map_blocks(sum_block, chunks=chunks, new_axis=data.ndim, meta=meta))
+def survey_block(
+    source: Source, observed: np.ndarray, weight: np.ndarray | None, bounds: Bounds | None
+) -> np.ndarray:
+    """The `SURVEY` sums of a block's observations that have a weight."""
+    observed = observed if weight is None else np.where(weight > 0, observed, np.nan)
+    flat = readable(np.broadcast_to(observed, source.shape)).ravel("K")
+    lower, upper = bounds_array(bounds)
+    pieces = np.array_split(flat, source.threads)
+    return np.sum(run_in_threads(lambda x: sum_excess(x, lower, upper), pieces, len(pieces)), 0)
 
 
-def _excess_of(bounds: np.ndarray, values: np.ndarray) -> np.ndarray:
-    sums = sum_excess(readable(np.asarray(values)).ravel("K"), *bounds)
-    return np.array(sums, ndmin=values.ndim + 1)
-
-
-def _named(blocks: np.ndarray) -> Arrays:
-    return dict(zip(SURVEY, blocks.reshape(-1, len(SURVEY)).sum(0), strict=True))
+def survey_of(notes: np.ndarray) -> Arrays:
+    """The sums over all blocks, by name."""
+    return dict(zip(SURVEY, np.sum([note["survey"] for note in notes.flat], 0), strict=True))

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
+import zlib
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,9 @@ import xarray as xr
 from xvarscale.fitting.periods import sample_times
 from xvarscale.forecast import Pair
 from xvarscale.kernels.moments import NEVER_WRITTEN
+from xvarscale.kernels.source import Source
+from xvarscale.kernels.sums import Partial
 from xvarscale.model.ledger import Axes, Ledger, packed, sheet_of, used_among
-from xvarscale.reduce.deferred import OBJECT, is_lazy, later
 
 
 class Layout(NamedTuple):
@@ -97,76 +99,60 @@ def without_used(pair: Pair, layout: Layout, ledger: Ledger) -> Pair:
     return replace(pair, observed=pair.observed.where(~is_used))
 
 
-def ledger_of(pair: Pair, weight: xr.Variable | None, layout: Layout, sums: Any) -> Any:
-    """The cases that a fit with these ``sums`` has used; deferred if they are."""
-    if not is_lazy(sums) and not sums["n_missing"].any():
-        everywhere = packed(np.ones([len(labels) for labels in layout.axes.values()], bool))
-        pattern = np.zeros(len(layout.starts), np.int32)
-        return (sheet_of(layout.axes, layout.starts, pattern, [everywhere]),)
-    usable = _is_present(pair.observed)
-    usable = usable if weight is None else usable & (weight > 0)
-    if not is_lazy(sums):
-        usable = _with_forecast(usable, pair)
-    mask = usable.set_dims(layout.sizes).data
-    if not is_lazy(mask):
-        blocks = _distinct(len(layout.times), mask)
-    else:
-        chunks = tuple((1,) * count for count in mask.numblocks)
-        meta = np.empty((0,) * mask.ndim, OBJECT.dtype)
-        blocks = mask.map_blocks(partial(_distinct, len(layout.times)), chunks=chunks, meta=meta)
-    return later(partial(_assembled, layout), blocks)
-
-
-def _is_present(values: Any) -> Any:
-    return np.isfinite(values) & (values != NEVER_WRITTEN)
-
-
-def _with_forecast(usable: xr.Variable, pair: Pair) -> xr.Variable:
-    """Less the cases that lack a forecast. Members are counted only where the first two fail."""
-    forecast, dims = pair.forecast, pair.forecast.case_dims
-    if forecast.spread is not None:
-        return usable & _is_present(forecast.values.variable + forecast.spread.variable)
-    members = forecast.values.variable.transpose(*dims, ...).values
-    mask = np.array(usable.set_dims(dict(zip(dims, members.shape, strict=False))))
-    doubtful = mask & ~(_is_present(members[..., 0]) & _is_present(members[..., 1]))
-    mask[doubtful] = _is_present(members[doubtful]).sum(-1) > 1
-    return xr.Variable(dims, mask)
-
-
 class _Block(NamedTuple):
     pattern: np.ndarray  # over the dims of the starts
     bits: list[bytes]
     places: tuple[int, ...]
 
     def mask(self, pattern: int) -> np.ndarray:
-        bits = np.unpackbits(np.frombuffer(self.bits[pattern], np.uint8))
-        return bits[: np.prod(self.places, dtype=int)].reshape(self.places)
+        bits = np.unpackbits(np.frombuffer(zlib.decompress(self.bits[pattern]), np.uint8))
+        return bits[: math.prod(self.places)].reshape(self.places)
 
 
-def _distinct(time_axes: int, mask: np.ndarray) -> np.ndarray:
-    """A block's distinct patterns, in an array of one object."""
-    times, places = mask.shape[:time_axes], mask.shape[time_axes:]
-    rows = np.packbits(mask.reshape(np.prod(times, dtype=int), -1), axis=1)
-    found: dict[bytes, int] = {}
+def used_in_block(
+    source: Source, observed: np.ndarray, weight: Any, sums: Partial, time_axes: list[int]
+) -> _Block:
+    """The distinct patterns of the cases behind a block's ``sums``."""
+    times = tuple(source.shape[axis] for axis in time_axes)
+    places = tuple(size for axis, size in enumerate(source.shape) if axis not in time_axes)
+    if not np.any(sums.sums.get("n_missing", 0)):
+        return _Block(np.zeros(times, int), [packed(np.ones(places, bool))], places)
+    mask = np.moveaxis(_usable(source, observed, weight), time_axes, range(len(times)))
+    rows, found = np.packbits(mask.reshape(math.prod(times), -1), axis=1), dict[bytes, int]()
     pattern = [found.setdefault(row.tobytes(), len(found)) for row in rows]
-    holder = np.empty((1,) * mask.ndim, object)
-    holder[(0,) * mask.ndim] = _Block(np.reshape(pattern, times), list(found), places)
-    return holder
+    return _Block(np.reshape(pattern, times), [zlib.compress(row, 1) for row in found], places)
 
 
-def _assembled(layout: Layout, blocks: np.ndarray) -> Ledger:
+def _usable(source: Source, observed: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+    """Members are counted only where one of the first two is missing."""
+    values, usable = source.values, _is_present(observed) & (weight is None or weight > 0)
+    if source.spread is not None:
+        return usable & _is_present(values) & _is_present(source.spread)
+    usable = np.broadcast_to(usable, source.shape).copy()
+    doubtful = usable & ~(_is_present(values[..., 0]) & _is_present(values[..., 1]))
+    usable[doubtful] = _is_present(values[doubtful]).sum(-1) > 1
+    return usable
+
+
+def _is_present(values: np.ndarray) -> np.ndarray:
+    return np.isfinite(values) & (values != NEVER_WRITTEN)
+
+
+def ledger_of(layout: Layout, time_axes: list[int], notes: np.ndarray) -> Ledger:
     """Join the blocks' patterns along the places, once for each combination that occurs."""
-    time_axes, found = len(layout.times), dict[bytes, int]()
-    numbers = np.empty(blocks.shape[:time_axes], object)
+    notes, found = np.moveaxis(notes, time_axes, range(len(time_axes))), dict[bytes, int]()
+    numbers = np.empty(notes.shape[: len(time_axes)], object)
     for index in np.ndindex(numbers.shape):
-        row = blocks[(*index, ...)]
-        choices = np.stack([block.pattern.ravel() for block in row.flat], axis=1)
-        combinations, which = np.unique(choices, axis=0, return_inverse=True)
-        own = []
+        row = notes[(*index, ...)]
+        blocks = [note["used"] for note in row.flat]
+        choices = np.stack([block.pattern.ravel() for block in blocks], axis=1)
+        combinations, which = choices[:1], np.zeros(len(choices), int)
+        if choices.any():
+            combinations, which = np.unique(choices, axis=0, return_inverse=True)
+        own, pieces = [], np.empty(row.shape, object)
         for combination in combinations:
-            pieces = np.empty(row.shape, object)
-            for at, pattern in zip(np.ndindex(row.shape), combination, strict=True):
-                pieces[at] = row[at].mask(pattern)
+            for at, block, pattern in zip(np.ndindex(row.shape), blocks, combination, strict=True):
+                pieces[at] = block.mask(pattern)
             own.append(found.setdefault(packed(np.block(pieces.tolist())), len(found)))
-        numbers[index] = np.array(own)[which].reshape(row.flat[0].pattern.shape)
+        numbers[index] = np.array(own)[which].reshape(blocks[0].pattern.shape)
     return (sheet_of(layout.axes, layout.starts, np.block(numbers.tolist()).ravel(), list(found)),)

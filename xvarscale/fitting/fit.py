@@ -10,8 +10,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.fitting.bounds import excess, given_bounds, possible_bounds, suggested_bounds
-from xvarscale.fitting.counting import layout_of, ledger_of, without_repeats
+from xvarscale.fitting.bounds import (
+    given_bounds,
+    possible_bounds,
+    suggested_bounds,
+    survey_block,
+    survey_of,
+)
+from xvarscale.fitting.counting import layout_of, ledger_of, used_in_block, without_repeats
 from xvarscale.fitting.periods import start_numbers, training_periods
 from xvarscale.fitting.review import review
 from xvarscale.forecast import Pair
@@ -165,32 +171,47 @@ def learn(training: Training) -> Fitted:
     if settings.method == "emos":
         forecast = as_moments(forecast)  # the one read of the ensemble, for the sums too
     group_count = 1 if groups is None else len(groups.labels)
-    totals = sum_by_cell(sum_block, forecast, operands, pair.feature, group_count)
+    layout, time_axes = None, None
+    if settings.method != "emos":
+        layout = pair.once("layout", partial(layout_of, pair, training.known))
+    if layout:
+        time_axes = [forecast.case_dims.index(dim) for dim in layout.times]
+    block = partial(sum_block, settings.bounds, bool(survey_names(settings)), time_axes)
+    totals, notes = sum_by_cell(block, forecast, operands, pair.feature, group_count)
     arrays = later(partial(from_totals, settings), totals)
     if settings.method == "emos":
         fitted = fit_emos(training, forecast)
         arrays = later(partial(_with_entries, list(fitted)), arrays, *fitted.values())
         arrays = later(partial(enough_cases, settings), arrays)
-    elif layout := pair.once("layout", partial(layout_of, pair, training.known)):
-        arrays = later(_with_ledger, arrays, ledger_of(pair, training.weight, layout, arrays))
-    if names := survey_names(settings):
-        survey = excess(pair.observed, training.weight, settings.bounds)
-        arrays = later(partial(_with_survey, names), arrays, survey)
+    arrays = later(partial(_with_notes, settings, layout, time_axes), arrays, notes)
     return Fitted(settings, coords, shape, arrays)
 
 
-def _with_ledger(arrays: Arrays, ledger: Ledger) -> Any:
-    return {**arrays, LEDGER: ledger}
-
-
-def _with_survey(names: list[str], arrays: Arrays, survey: Arrays) -> Arrays:
-    return {**arrays, **{name: survey[name] for name in names}}
-
-
-def sum_block(source: Source, *, weight: np.ndarray | None = None, **operands: Any) -> Partial:
-    """The task that each chunk gets."""
+def sum_block(
+    bounds: Any,
+    is_surveyed: bool,
+    time_axes: list[int] | None,
+    source: Source,
+    *,
+    observed: np.ndarray,
+    weight: np.ndarray | None = None,
+    **operands: Any,
+) -> tuple[Partial, dict[str, Any]]:
+    """The task that each chunk gets: its sums, and notes on its observations and cases."""
     check_weight(weight)
-    return accumulate(source, weight=weight, **operands)
+    sums, note = accumulate(source, observed, weight=weight, **operands), dict[str, Any]()
+    if is_surveyed:
+        note["survey"] = survey_block(source, observed, weight, bounds)
+    if time_axes is not None:
+        note["used"] = used_in_block(source, observed, weight, sums, time_axes)
+    return sums, note
+
+
+def _with_notes(settings: Settings, layout: Any, time_axes: Any, arrays: Any, notes: Any) -> Arrays:
+    if names := survey_names(settings):
+        survey = survey_of(notes)
+        arrays = arrays | {name: survey[name] for name in names}
+    return arrays | ({LEDGER: ledger_of(layout, time_axes, notes)} if layout else {})
 
 
 def from_totals(settings: Settings, totals: Partial) -> Arrays:

@@ -15,7 +15,7 @@ import pandas as pd
 import xarray as xr
 from scipy.sparse import csr_array
 
-from xvarscale.fitting.bounds import excess
+from xvarscale.fitting.bounds import survey_of
 from xvarscale.fitting.fit import Training, enough_cases, fit_emos, from_totals, sum_block
 from xvarscale.forecast import EnsembleMoments
 from xvarscale.inputs.coordinates import flattened, joint_sizes
@@ -89,7 +89,8 @@ def refit(
         *_subsets(folds, Pools(*pools)),
     )
     operands = {"observed": pair.observed, "weight": training.weight, "group": pool}
-    totals = sum_by_cell(sum_block, moments, operands, pair.feature, len(plan.pools.fold))
+    block = partial(sum_block, settings.bounds, settings.bounds_inferred, None)
+    totals, notes = sum_by_cell(block, moments, operands, pair.feature, len(plan.pools.fold))
     emos = [_emos(training, moments, pool, subset) for subset in plan.subsets if "emos" in methods]
     fitted = later(partial(_fit_all, plan), totals, *emos)
 
@@ -99,7 +100,7 @@ def refit(
         table = pick(fitted, name, (rows, len(slot_folds), *plan.cell_shape))
         dims = ("varscale_parameter", "varscale_group", *pair.feature)
         gaussians[name] = Entrant(xr.Variable(dims, table), _lost_degrees(name, settings))
-    bounds = xr.Variable("varscale_bound", _bounds(training))
+    bounds = xr.Variable("varscale_bound", _bounds(settings, notes))
     moments, observed = _waiting(moments, pair.observed, until=fitted)
     lineup = Lineup(moments, observed, training.weight, pair.feature, bounds, gaussians)
     dims, shape = ("forecast", *settings.dims), (2 + len(methods), *plan.model_shape)
@@ -156,11 +157,10 @@ def _lost_degrees(method: str, settings: Settings) -> int:
     return lost if (settings.ensemble_size or 0) > lost else 0
 
 
-def _bounds(training: Training) -> Any:
-    settings = training.settings
+def _bounds(settings: Settings, notes: Any) -> Any:
     if not settings.bounds_inferred:
         return bounds_array(settings.bounds)
-    sums = excess(training.pair.observed, training.weight, settings.bounds)
+    sums = later(survey_of, notes)
     return pick(later(partial(_in_force, settings), sums), "bounds", (2,))
 
 
