@@ -61,6 +61,13 @@ def dask_source(array: Any) -> Any:
     return array.dask.layers.get(key, {}).get(key)
 
 
+def dask_task_spec() -> Any:
+    """Dask's tasks, which can be renamed and rewired. Its public `bind` fails after a slice."""
+    from dask import _task_spec
+
+    return _task_spec
+
+
 def grib_messages(array: Any) -> tuple[int, dict[tuple[int, ...], Any]]:
     """Of cfgrib's unread array: how many dims tell messages apart, and where each message lies."""
     offsets = {place: found[0] for place, found in array.field_id_index.items()}

@@ -152,14 +152,13 @@ def test_variables_on_different_dims(ds):
     first = ds.isel(step=0, drop=True)
     two = xr.Dataset({"x": ds.x, "y": first.x, "x_obs": ds.obs, "y_obs": first.obs})
     model = two.varscale.fit("obs")
-    with pytest.raises(ValueError, match="cannot be stacked"):
-        two.varscale.verify("obs", model)
+    assert two.varscale.verify("obs", model).crps.dims == ("variable", "forecast", "step", "site")
     assert two.varscale.verify("obs", model, feature="site").crps.shape == (2, 2, 5)
 
 
 def test_a_model_in_other_units(ds):
     model = ds.varscale.fit("obs", method="emos")
-    celsius = (ds - 273.15).map(lambda values: values.assign_attrs(units="degC"))
+    celsius = ds.assign({key: (ds[key] - 273.15).assign_attrs(units="degC") for key in ds})
     found = celsius.varscale.verify("obs", model)
     np.testing.assert_allclose(found.crps, ds.varscale.verify("obs", model).crps)
 

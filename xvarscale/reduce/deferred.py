@@ -17,6 +17,8 @@ from typing import Any
 
 import numpy as np
 
+from xvarscale._compat import dask_task_spec
+
 OBJECT = np.empty((), object)  # the meta of a deferred value
 
 
@@ -73,26 +75,26 @@ def after(arrays: Any, deferred: Any) -> Any:
     until θ is ready. Reading the chunks twice is the lesser evil.
     """
     import dask.array as da
-    from dask._task_spec import Task, TaskRef, convert_legacy_graph  # `bind` fails after a slice
     from dask.base import tokenize
     from dask.core import flatten, toposort
     from dask.highlevelgraph import HighLevelGraph
 
     gate, keys = signal(deferred), list(flatten(arrays.__dask_keys__()))
+    spec = dask_task_spec()
     token = tokenize(arrays.name, gate.name)
-    old = convert_legacy_graph(dict(arrays.__dask_graph__().cull(set(keys))))
+    old = spec.convert_legacy_graph(dict(arrays.__dask_graph__().cull(set(keys))))
     name, tasks, renamed = f"after-{token}", {}, dict[Any, Any]()
     for key in toposort(old, {key: old.keys() & task.dependencies for key, task in old.items()}):
         task = old[key]
         inputs = {other: renamed[other] for other in task.dependencies if other in renamed}
-        if not inputs and not isinstance(task, Task):  # data that are in memory anyway
+        if not inputs and not isinstance(task, spec.Task):  # data that are in memory anyway
             tasks[key] = task
             continue
         new = (f"{key[0]}-{token}", *key[1:]) if isinstance(key, tuple) else f"{key}-{token}"
         renamed[key], task = new, task.substitute(inputs, key=new)
-        tasks[new] = task if inputs else Task(new, _first, task, TaskRef((gate.name,)))
+        tasks[new] = task if inputs else spec.Task(new, _first, task, spec.TaskRef((gate.name,)))
     for key in keys:
-        tasks[name, *key[1:]] = Task((name, *key[1:]), _first, TaskRef(renamed.get(key, key)))
+        tasks[name, *key[1:]] = spec.Alias((name, *key[1:]), renamed.get(key, key))
     graph = HighLevelGraph.from_collections(name, tasks, dependencies=[gate])
     return da.Array(graph, name, arrays.chunks, meta=arrays)
 
