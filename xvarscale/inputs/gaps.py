@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -33,7 +35,8 @@ _SELDOM_DATA = (*_HUGE, *(-marker for marker in _NEGATED))
 _MARKERS = (*_SELDOM_DATA, *_NINES)
 _TEMPERATURE = re.compile(r"(°|deg(rees?)?[ _.]*)?(k|c|f|kelvin|celsius|fahrenheit)", re.I)
 _CAPPED_AT_NINES = re.compile(r"\bvis|ceil|cloud.base", re.I)  # 9999 is "10 km or more"
-MOST_SURVEYED = 2**20  # values, as lazy ones wait in memory until the survey is done
+MOST_SURVEYED = 2**20  # values; a survey keeps Dask from fusing their read with their use
+_CORNER = 512  # values that a survey looks at
 _SLAB = 2**18  # values that stay in the cache from one pass to the next
 
 
@@ -142,7 +145,7 @@ def near_any(values: np.ndarray, spans: Iterable[tuple[float, float]]) -> np.nda
 def without_undeclared(array: xr.DataArray) -> Any:
     """The data of observations, with NaN for -999 and its kin, whatever the chunks.
 
-    Such a number is data if the other values reach at least half way to it from 0.
+    Such a number is data if the first values reach at least half way to it from 0.
     """
     data, attrs = array.data, array.attrs
     is_temperature = bool(_TEMPERATURE.fullmatch(str(attrs.get("units"))))
@@ -151,33 +154,37 @@ def without_undeclared(array: xr.DataArray) -> Any:
     if _CAPPED_AT_NINES.search(f"{array.name} {attrs.get('standard_name')}"):
         markers = tuple(marker for marker in markers if marker < 0 or marker in _HUGE)
     mask = functools.partial(_without, markers)
+    reach = _survey(data) if is_surveyed else 0j
     if isinstance(data, np.ndarray):
-        return mask(data, None if is_surveyed else 0j)
-    reach: Any = 0j
-    if is_surveyed:
-        import dask.array as da
-
-        reach = da.reduction(data, _reach, _joint_reach, dtype=complex, meta=np.array(0j))
+        return mask(data, reach)
     return data.map_blocks(mask, reach, meta=np.empty((0,) * data.ndim, float_type(data.dtype)))
 
 
 def _without(markers: Iterable[float], values: np.ndarray, reach: Any) -> np.ndarray:
-    """Mask the `markers` that lie far beyond the variable's `reach`, by default the block's."""
+    """Mask the `markers` that lie far beyond the variable's `reach`."""
     missing = _is_any(values, markers)
     if missing.any():
-        reach = _reach(values) if reach is None else reach
         missing = missing & outside(values / 2, (reach.real, reach.imag))
     return with_nan(values, missing)
 
 
-def _reach(values: np.ndarray, keepdims: bool = False, **_: Any) -> np.ndarray:
+def _survey(data: Any) -> Any:
+    """The `_reach` of a corner, so that few chunks wait for it and their sizes do not matter."""
+
+    def count(side: int) -> int:
+        return math.prod(min(side, length) for length in data.shape)
+
+    side = bisect.bisect(range(1, _CORNER + 1), _CORNER, key=count)
+    corner = data[(*[slice(side)] * data.ndim, ...)]
+    if isinstance(corner, np.ndarray):
+        return _reach(corner)
+    return corner.map_blocks(_reach, drop_axis=list(range(data.ndim)), meta=np.array(0j))
+
+
+def _reach(values: np.ndarray) -> np.ndarray:
     """How far sure data reach below and above 0, as one complex number, which broadcasts."""
     least, most = extremes(with_nan(values, _is_any(values, _MARKERS) | np.isinf(values)))
-    return np.array(complex(min(least, 0), max(most, 0)), ndmin=keepdims * values.ndim)
-
-
-def _joint_reach(parts: np.ndarray, keepdims: bool, **_: Any) -> np.ndarray:
-    return np.array(complex(parts.real.min(), parts.imag.max()), ndmin=keepdims * parts.ndim)
+    return np.array(complex(min(least, 0), max(most, 0)))
 
 
 def _is_any(values: np.ndarray, markers: Iterable[float]) -> np.ndarray:
