@@ -85,6 +85,15 @@ def test_differences_of_totals_meet_daily_amounts_whatever_attributes_they_kept(
         amounts.varscale.fit(abs(noise(time=DAYS[0] + 6 * HOUR * np.arange(60))))
 
 
+def test_one_lead_is_not_mistaken_for_another_number_of_days():
+    truth = stating(abs(noise(1, time=YEAR)), "1 day before")
+    amounts = abs(noise(member=4, time=YEAR[:200], step=DAY * np.arange(1, 5))).rename("precip")
+    assert_allclose(observed(amounts[..., 2], truth), truth[3:203])
+    for misleading in (amounts.cumsum("step"), amounts.assign_attrs(ACCUM)):
+        with pytest.raises(ValueError, match=r"3 days of its lead.*'since start'"):
+            misleading[..., 2].varscale.fit(truth)
+
+
 def test_observations_by_start_and_lead_must_be_accumulated_alike():
     forecast = abs(noise(member=4, time=DAYS, step=DAY * np.arange(1, 4))).rename("tp")
     truth = abs(noise(1, time=DAYS, step=DAY * np.arange(1, 4)))
@@ -209,8 +218,9 @@ def test_bounds_on_the_lead():
     ds = xr.Dataset({"x": forecast, "lead_bnds": (("lead", "nv"), weeks)})
     assert_array_equal(observed(ds, numbered()), [[3, 10], [4, 11]])
     assert_array_equal(observed(ds.isel(lead=1), numbered()), [10, 11])
-    with pytest.raises(ValueError, match=r"every 7 days.*Dataset with its time bounds"):
-        ds.x.varscale.fit(numbered())
+    for alone in (ds.x, ds.x[..., 1]):
+        with pytest.raises(ValueError, match=r"every 7 days.*Dataset with its time bounds"):
+            alone.varscale.fit(numbered())
     assert_array_equal(observed(stating(ds.x, "7 days around"), numbered()), [[3, 10], [4, 11]])
 
 

@@ -5,6 +5,7 @@ Attributes cannot do it alone: many files have none, and ``diff`` and ``cumsum``
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Hashable, Iterator
@@ -31,7 +32,11 @@ _PACKING_NOISE = 0.02  # falls, as a share of the rises
 def is_amount(array: xr.DataArray) -> bool:
     """Whether a variable's names or units say that it adds up over time, as rain does."""
     keys = ("standard_name", "long_name", "units")
-    words = [str(array.name), *(str(array.attrs.get(key, "")) for key in keys)]
+    return _are_of_an_amount(str(array.name), *(str(array.attrs.get(key, "")) for key in keys))
+
+
+@functools.lru_cache(maxsize=1024)
+def _are_of_an_amount(*words: str) -> bool:
     return any(map(_MARKS.search, words)) and not any(map(_UNLESS.search, words))
 
 

@@ -55,7 +55,7 @@ def match_intervals(
     `holder` is the Dataset of `observed`. `overruled` says that the user gave
     the forecast's valid times.
     """
-    is_sum = adds_up(forecast.array)
+    is_sum = forecast.is_sum
     is_instant = statistic_of(forecast.array.attrs) in (None, "point") and not is_sum
     if forecast.interval is None and is_instant and not _steps_by_weeks(forecast):
         _check_same_statistic(forecast, observed)
@@ -175,7 +175,7 @@ def _cover_alike(forecast: Timed, truth: Timed) -> bool:
 
 def _check_arranged(forecast: Timed, truth: Timed) -> None:
     _check_same_statistic(forecast, truth.array)
-    if not adds_up(forecast.array):
+    if not forecast.is_sum:
         return
     kinds = [
         "totals" if side.are_totals else "amounts" if side.interval else side.course
@@ -227,7 +227,7 @@ def _check_same_rhythm(forecast: Timed, truth: Timed, records: _Spans) -> None:
     """Refuse a forecast of unknown intervals, if they seem to differ from those observed."""
     _check_same_statistic(forecast, truth.array)
     owner, roles = forecast.labels.owner, forecast.labels.roles
-    if adds_up(forecast.array):
+    if forecast.is_sum:
         _check_not_totals(forecast, truth, records)
     if roles.lead is None and statistic_of(forecast.array.attrs) is None:
         return
@@ -236,14 +236,22 @@ def _check_same_rhythm(forecast: Timed, truth: Timed, records: _Spans) -> None:
         ours = 7 * DAY_MS
     lengths = records.end - records.begin
     theirs = _step(records.stamp) if truth.interval is None else float(np.median(lengths))
+    has_lost = lost_its_bounds(forecast.labels)
+    hours = lead_in_hours(forecast.labels)
+    if has_lost and np.isnan(ours) and hours is not None and hours.values.max() >= 72:
+        ours = 7 * DAY_MS if theirs <= DAY_MS else ours  # a single lead may be a whole week
     if np.isnan(ours + theirs) or _is_near(ours, theirs):
         return
-    if theirs == DAY_MS and DAY_MS < ours < 7 * DAY_MS and not _steps_by_weeks(forecast):
+    if (
+        theirs == DAY_MS
+        and DAY_MS < ours < 7 * DAY_MS
+        and not (has_lost or _steps_by_weeks(forecast))
+    ):
         return  # some days of a daily forecast
-    if ours < theirs and not (adds_up(forecast.array) and (roles.lead or truth.interval)):
+    if ours < theirs and not (forecast.is_sum and (roles.lead or truth.interval)):
         return
     raise ValueError(
-        f"{owner} has a value every {_length(ours)}, and {truth.labels.owner} one every "
+        f"{owner} may have a value every {_length(ours)}, and {truth.labels.owner} have one every "
         f"{_length(theirs)}, but nothing says which interval a forecast covers. Pass it in a "
         f"Dataset with its time bounds, or say so in its attribute {STATED}, as in "
         f"'{_length(ours)} before' its time stamp, 'around' it or 'after' it"

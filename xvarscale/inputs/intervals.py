@@ -75,6 +75,11 @@ class Timed:
         """`course_of` the values, which are sampled once."""
         return course_of(self.array, self.labels)
 
+    @functools.cached_property
+    def is_sum(self) -> bool:
+        """Whether the values add up over time."""
+        return adds_up(self.array)
+
     @property
     def are_totals(self) -> bool:
         """Whether the values are known to be sums since the start."""
@@ -173,7 +178,7 @@ def _find_interval(timed: Timed, valid: xr.Variable) -> Interval | None:
     statistic = statistic_of(array.attrs)
     if statistic == "point" and "cell_methods" in array.attrs and STATED not in array.attrs:
         return None
-    is_sum, start = adds_up(array), None
+    is_sum, start = timed.is_sum, None
     edges = _from_attribute(array, labels, valid) or _from_bounds(array, labels, holder)
     is_sure = edges is not None
     edges = edges or _from_grib(array.attrs, labels, valid)

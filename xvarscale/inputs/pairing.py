@@ -15,7 +15,7 @@ from xvarscale.inputs.decoding import converted
 from xvarscale.inputs.forecasts import as_names, find_forecasts, with_labels
 from xvarscale.inputs.interval_matching import match_intervals
 from xvarscale.inputs.intervals import Timed
-from xvarscale.inputs.lone_lead import check_not_at_start
+from xvarscale.inputs.lone_lead import check_not_at_start, check_same_days
 from xvarscale.inputs.observations import (
     Match,
     as_single,
@@ -124,6 +124,7 @@ def pair(
             if not match.records and valid_time is None:
                 check_not_at_start(forecast, cases, values)
         pairs.append(_pair(forecast, cases, values, units, present, observed.attrs, shared))
+        check_same_days(pairs[-1], ours)
     return pairs
 
 

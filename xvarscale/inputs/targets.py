@@ -9,7 +9,6 @@ from collections.abc import Hashable, Mapping
 import xarray as xr
 
 from xvarscale.forecast import Forecast
-from xvarscale.inputs.intervals import with_bounds
 from xvarscale.inputs.roles import TABLE
 
 Target = str | Mapping[str, "str | xr.DataArray"] | xr.DataArray | xr.Dataset
@@ -148,6 +147,3 @@ def check_same_level_type(forecast: Forecast, observed: xr.DataArray) -> None:
             f"are on one of type {kinds[1]!r}. Pass observations on the same level, or, if they do "
             "belong together, delete the attribute GRIB_typeOfLevel of one side"
         )
-
-
-with_interval = with_bounds
