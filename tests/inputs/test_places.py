@@ -254,7 +254,21 @@ def test_a_new_station_does_not_stop_a_product(label):
     known = [0, 1, 3]
     model = label(SITES.isel(site=known)).varscale.fit(label(truth_for(SITES)))
     expected = label(SITES.isel(site=known)).varscale.transform(model).x_stddev
-    assert_allclose(label(SITES).varscale.transform(model).x_stddev[:, known], expected)
+    found = label(SITES).varscale.transform(model).x_stddev
+    assert_allclose(found[:, known], expected)
+    assert_allclose(found[:, 2], SITES.std("member")[:, 2])
+
+
+@labellings
+def test_stations_may_come_and_go_between_updates(label):
+    truth = truth_for(SITES)
+    early, late = {"time": [0, 1], "site": [0, 1, 2]}, {"time": [2, 3], "site": [3, 1, 0]}
+    model = label(SITES[early]).varscale.fit(label(truth[early]), method="nll")
+    model = label(SITES[late]).varscale.update(model, label(truth[late]))
+    assert_array_equal(model.count, [4, 4, 2, 2])
+    truth[:2, 3] = truth[2:, 2] = np.nan
+    expected = SITES.std("member") * theta(SITES, truth, axis=0)
+    assert_allclose(label(SITES).varscale.transform(model).x_stddev, expected)
 
 
 def stations_and_their_points(step, labels):

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
-from xarray.core.utils import dict_equiv
 
 from xvarscale.forecast import UNNAMED, Forecast
 from xvarscale.groups import case_labels, cycle_length
-from xvarscale.inputs.coordinates import Labels, identical, label_identity, spread_over
+from xvarscale.inputs.coordinates import Labels, label_identity, same_labels, spread_over
 from xvarscale.inputs.labels import locate
 from xvarscale.model import Fitted
 
@@ -31,7 +30,7 @@ class Placement(NamedTuple):
             forecast.realization == self.forecast.realization
             and label_identity(forecast.values) == label_identity(self.forecast.values)
             and _layout(fit) == _layout(self.fit)
-            and _are_the_same(fit.coords, self.fit.coords)
+            and same_labels(_cells(fit), _cells(self.fit))
         )
 
 
@@ -74,11 +73,5 @@ def _layout(fit: Fitted) -> tuple[object, ...]:
     return fit.settings.dims, fit.shape, fit.settings.groupby, fit.settings.cycle
 
 
-def _are_the_same(first: xr.Coordinates, second: xr.Coordinates) -> bool:
-    if first is second:
-        return True
-    ours, theirs = first.variables, second.variables
-    return list(ours) == list(theirs) and all(
-        one.dims == other.dims and dict_equiv(one.attrs, other.attrs) and identical(one, other)
-        for one, other in zip(ours.values(), theirs.values(), strict=True)
-    )
+def _cells(fit: Fitted) -> Labels:
+    return Labels("the model", fit.feature_sizes, fit.coords.variables)
