@@ -74,4 +74,4 @@ def _layout(fit: Fitted) -> tuple[object, ...]:
 
 
 def _cells(fit: Fitted) -> Labels:
-    return Labels("the model", fit.feature_sizes, fit.coords.variables)
+    return Labels("the model", {}, fit.coords.variables)
