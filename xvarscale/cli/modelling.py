@@ -78,7 +78,7 @@ def update(
 ) -> None:
     """Add new cases to a model of any method but emos.
 
-    Times that it has already seen are an error, so a rerun job counts no day twice.
+    Cases that it has already used are skipped, so late observations can be added.
     """
     from xvarscale.cli import reading
 
