@@ -80,5 +80,6 @@ def _join_cells(chunks: list[tuple[int, ...]], groups: int, partials: list[Parti
         for name, values in part.sums.items():
             if name not in sums:
                 sums[name] = np.zeros((groups, *values.shape[1 : -len(grid)], *grid))
-            sums[name][(part.groups, ..., *cells)] = values
+            where: Any = (part.groups, ..., *cells)
+            sums[name][where] = values
     return Partial(every_group, sums)
