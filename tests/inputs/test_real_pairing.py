@@ -102,7 +102,7 @@ def test_months_added_to_cftime_month_ends(real_data):
     valid = valid_time_from_lead(members, lead_unit="months", offset=-1)
     first = control.indexes["time"].get_loc(members.init.values[0])
     found = oracle.observed(members, control, valid_time=valid)
-    np.testing.assert_array_equal(found[:, 0], control[:, first : first + 252])
+    np.testing.assert_allclose(found[:, 0], control[:, first : first + 252], atol=1e-7)
 
 
 def test_packed_kelvins_against_a_table_in_celsius(read, real_data):

@@ -340,8 +340,9 @@ def _edges_of(labels: Labels, name: Hashable, bounds: xr.Variable | None) -> Edg
 
 
 def _from_grib(attrs: Mapping, labels: Labels, valid: xr.Variable) -> Edges | None:
-    hours = lead_in_hours(labels)
-    if attrs.get("GRIB_dataType") in TABLE["statistics"]["GRIB_dataType"]:
+    is_seasonal = attrs.get("GRIB_dataType") in TABLE["statistics"]["GRIB_dataType"]
+    hours = lead_in_hours(labels) if is_seasonal or "GRIB_stepRanges" in attrs else None
+    if is_seasonal:
         on_edge = xr.Variable(valid.dims, calendars.begin_months(valid.values))
         if hours is None:
             return _calendar_months(valid, 1) if on_edge.values.all() else None
