@@ -72,6 +72,8 @@ def test_every_form_gives_the_model_back(ds, options, tmp_path):
 @pytest.mark.parametrize("kind", LABELS)
 def test_labels_come_back_whole_and_find_their_cells(tmp_path, kind):
     index = xr.Dataset(coords={"x": LABELS[kind] if kind != "float16" else [1, 2, 3]})
+    if kind == "vlen str" and not index.identical(xr.Dataset(coords={"x": LABELS[kind].copy()})):
+        pytest.skip("the lowest versions of xarray and pandas cannot compare such labels")
     for coords in (index.coords, {"label": ("x", LABELS[kind])}, index.isel(x=0).coords):
         data, model = forecasts(coords), fitted(coords)
         for copy in copies(data, model, tmp_path):
