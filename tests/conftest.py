@@ -46,6 +46,6 @@ def client():
 @pytest.fixture
 def spill_folder(monkeypatch, tmp_path):
     """Where moments wait on disk, however few they are."""
-    monkeypatch.setattr("xvarscale.reduce.spilling.SPILL_ABOVE", 0)
+    monkeypatch.setattr("xvarscale.engine.spilling.SPILL_ABOVE", 0)
     with dask.config.set({"temporary-directory": str(tmp_path / "not made yet")}):
         yield tmp_path / "not made yet"

@@ -13,11 +13,11 @@ from xvarscale.version import __version__
 
 if TYPE_CHECKING:
     from xvarscale import plot, tutorial
+    from xvarscale.align.times import valid_time_from_lead
     from xvarscale.estimator import VarianceScaling
-    from xvarscale.fitting import merge
-    from xvarscale.inputs.archive import open_archive
-    from xvarscale.inputs.times import valid_time_from_lead
+    from xvarscale.io.archive import open_archive
     from xvarscale.model import Model, load
+    from xvarscale.verbs.update import merge
 
 __all__ = [
     "Model",
@@ -37,9 +37,9 @@ _HOMES = {
     "Model": "model",
     "VarianceScaling": "estimator",
     "load": "model",
-    "merge": "fitting",
-    "open_archive": "inputs.archive",
-    "valid_time_from_lead": "inputs.times",
+    "merge": "verbs.update",
+    "open_archive": "io.archive",
+    "valid_time_from_lead": "align.times",
 }
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
 
 import xarray as xr
@@ -11,9 +11,10 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from xvarscale.model import Model
-    from xvarscale.model.settings import Bounds
+    from xvarscale.settings import Bounds
 
 Data = TypeVar("Data", xr.Dataset, xr.DataArray)
+Result = TypeVar("Result")
 Names: TypeAlias = str | Sequence[str] | None
 Target: TypeAlias = str | Mapping[str, str] | xr.DataArray | xr.Dataset
 Fallback: TypeAlias = Literal["raw", "pooled"] | None
@@ -35,7 +36,7 @@ class VarScaleAccessor(Generic[Data]):
         self,
         target: Target,
         *,
-        method: Literal["auto", "nll", "ratio", "emos"] = "auto",
+        method: str = "auto",
         variables: Names = None,
         mean: str | None = None,
         stddev: str | None = None,
@@ -48,6 +49,7 @@ class VarScaleAccessor(Generic[Data]):
         groupby: str | None = None,
         window: int | None = None,
         bounds: Bounds | Mapping[str, Bounds] | None = None,
+        **options: Any,
     ) -> Model:
         """Fit a factor θ on the stddev, for each variable and feature cell.
 
@@ -98,10 +100,10 @@ class VarScaleAccessor(Generic[Data]):
         >>> ds.varscale.fit(target="obs").theta.dims
         ('step', 'lat', 'lon')
         """
-        from xvarscale.fitting import fit
+        from xvarscale.verbs.fit import fit
 
-        return self._run(
-            fit,
+        model = fit(
+            self._data,
             target,
             method=method,
             variables=variables,
@@ -116,7 +118,9 @@ class VarScaleAccessor(Generic[Data]):
             groupby=groupby,
             window=window,
             bounds=bounds,
+            **options,
         )
+        return self._unless_lazy(model, target, weights, valid_time)
 
     def update(
         self,
@@ -141,10 +145,18 @@ class VarScaleAccessor(Generic[Data]):
         target, weights, valid_time, sample
             As in `fit`. The other options are the model's.
         """
-        from xvarscale.fitting import update
+        from xvarscale.verbs.update import update
 
-        options = {"weights": weights, "valid_time": valid_time, "sample": sample}
-        return self._run(update, model, target, decay=decay, **options)
+        updated = update(
+            self._data,
+            model,
+            target,
+            decay=decay,
+            weights=weights,
+            valid_time=valid_time,
+            sample=sample,
+        )
+        return self._unless_lazy(updated, model, target, weights, valid_time)
 
     def transform(
         self, model: Model | None = None, *, fallback: Fallback = None, convert: bool = True
@@ -164,9 +176,11 @@ class VarScaleAccessor(Generic[Data]):
         convert
             Whether to convert θ to each case's number of members.
         """
-        from xvarscale.products import transform
+        from xvarscale.verbs.products import transform
 
-        return self._apply(transform, model=model, fallback=fallback, convert=convert)
+        model = self.model if model is None else model
+        moments = transform(self._data, model, fallback=fallback, convert=convert)
+        return self._unless_lazy(moments, model)
 
     def fit_transform(
         self, target: Target, *, fallback: Fallback = None, convert: bool = True, **options: Any
@@ -195,9 +209,11 @@ class VarScaleAccessor(Generic[Data]):
         model, fallback, convert
             As in `transform`.
         """
-        from xvarscale.products import rescale
+        from xvarscale.verbs.products import rescale
 
-        return self._apply(rescale, model=model, match=match, fallback=fallback, convert=convert)
+        model = self.model if model is None else model
+        members = rescale(self._data, model, match=match, fallback=fallback, convert=convert)
+        return self._unless_lazy(members, model)
 
     def quantile(
         self,
@@ -216,9 +232,11 @@ class VarScaleAccessor(Generic[Data]):
         model, fallback, convert
             As in `transform`.
         """
-        from xvarscale.products import quantile
+        from xvarscale.verbs.products import quantile
 
-        return self._apply(quantile, q, model=model, fallback=fallback, convert=convert)
+        model = self.model if model is None else model
+        quantiles = quantile(self._data, q, model, fallback=fallback, convert=convert)
+        return self._unless_lazy(quantiles, model)
 
     def exceedance(
         self,
@@ -238,9 +256,11 @@ class VarScaleAccessor(Generic[Data]):
         model, fallback, convert
             As in `transform`.
         """
-        from xvarscale.products import exceedance
+        from xvarscale.verbs.products import exceedance
 
-        return self._apply(exceedance, threshold, model=model, fallback=fallback, convert=convert)
+        model = self.model if model is None else model
+        chances = exceedance(self._data, threshold, model, fallback=fallback, convert=convert)
+        return self._unless_lazy(chances, model, threshold)
 
     def verify(
         self,
@@ -296,11 +316,23 @@ class VarScaleAccessor(Generic[Data]):
         >>> scores.crps.dims
         ('forecast', 'step')
         """
-        from xvarscale.verification import verify
+        from xvarscale.verbs.verify import verify
 
-        levels = {"scores": scores, "quantiles": quantiles, "intervals": intervals, "bins": bins}
-        options = {"fallback": fallback, "convert": convert, "weights": weights, "bounds": bounds}
-        return self._run(verify, target, model, **levels, **options, **roles)
+        result = verify(
+            self._data,
+            target,
+            model,
+            scores=scores,
+            quantiles=quantiles,
+            intervals=intervals,
+            bins=bins,
+            fallback=fallback,
+            convert=convert,
+            weights=weights,
+            bounds=bounds,
+            **roles,
+        )
+        return self._unless_lazy(result, target, model, weights, *roles.values())
 
     def cross_validate(
         self,
@@ -341,11 +373,23 @@ class VarScaleAccessor(Generic[Data]):
         target, **options
             As in `fit`.
         """
-        from xvarscale.verification import cross_validate
+        from xvarscale.verbs.cross_validate import cross_validate
 
-        plan = {"folds": folds, "forward": forward, "methods": methods, "confidence": confidence}
-        levels = {"scores": scores, "quantiles": quantiles, "intervals": intervals, "bins": bins}
-        return self._run(cross_validate, target, by=by, **plan, **levels, **options)
+        result = cross_validate(
+            self._data,
+            target,
+            folds=folds,
+            forward=forward,
+            methods=methods,
+            by=by,
+            confidence=confidence,
+            scores=scores,
+            quantiles=quantiles,
+            intervals=intervals,
+            bins=bins,
+            **options,
+        )
+        return self._unless_lazy(result, target, *options.values())
 
     def attach(self, model: Model) -> Data:
         """A copy with the model in its variables' attributes, where `to_netcdf` keeps it."""
@@ -360,14 +404,9 @@ class VarScaleAccessor(Generic[Data]):
 
         return attached_model(self._data)
 
-    def _apply(self, product: Callable[..., Any], *args: Any, model: Any, **options: Any) -> Any:
-        return self._run(product, *args, self.model if model is None else model, **options)
+    def _unless_lazy(self, result: Result, *inputs: object) -> Result:
+        """Computed, unless an input was lazy: Dask that only streamed a file stays out of sight."""
+        from xvarscale.engine.deferred import is_lazy
 
-    def _run(self, verb: Callable[..., Any], *args: Any, **options: Any) -> Any:
-        """Call a verb. Dask that only served to stream a file does not reach the caller."""
-        from xvarscale.reduce.deferred import is_lazy
-
-        result = verb(self._data, *args, **options)
-        if is_lazy(result) and not any(map(is_lazy, (self._data, *args, *options.values()))):
-            return result.compute()
-        return result
+        is_streamed = is_lazy(result) and not any(map(is_lazy, (self._data, *inputs)))
+        return result.compute() if is_streamed else result  # type: ignore[attr-defined]

@@ -14,8 +14,8 @@ from dask.sizeof import sizeof
 
 from tests.emos.simulate import Archive, assert_same, fit, simulate
 from tests.helpers import nothing_computes
+from xvarscale.engine.spilling import Spilled
 from xvarscale.methods.emos import layout, lazy, stages
-from xvarscale.reduce.spilling import Spilled
 
 DIMS = ("y", "time", "x")
 WEIGHT = xr.Variable("time", np.linspace(1, 2, 24))

@@ -1,14 +1,6 @@
 import numpy as np
 import pytest
 
-from xvarscale.kernels import small
-
-
-@pytest.fixture(params=["short cut", "tiles"])
-def both_routes(request, monkeypatch):
-    if request.param == "tiles":
-        monkeypatch.setattr(small, "MOST_VALUES", 0)
-
 
 @pytest.fixture
 def stock():

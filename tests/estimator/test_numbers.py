@@ -11,7 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from xvarscale import VarianceScaling
 
-pytestmark = pytest.mark.usefixtures("both_routes")
 NEVER_WRITTEN = 9.969209968386869e36
 SEVERAL_TILES = [(5000,), (1500, 3), (3, 2048), (3, 2049), (3000, 5)]
 

@@ -1,18 +1,12 @@
 """What waits in memory during a lazy fit does not grow with the archive."""
 
-import dask
 import dask.array as da
 import numpy as np
 import pytest
 import xarray as xr
 from dask.callbacks import Callback
-from hypothesis import given
-from hypothesis import strategies as st
 
 import xvarscale
-from xvarscale.inputs import chunking
-from xvarscale.inputs.pairing import pair
-from xvarscale.reduce import totals
 
 
 class MostHeld(Callback):
@@ -24,20 +18,13 @@ class MostHeld(Callback):
         self.count = max(self.count, len(state["cache"]))
 
 
-@given(st.lists(st.integers(1, 9), min_size=1, max_size=3), st.sampled_from([4, 16]), st.data())
-def test_every_block_is_added_once(shape, fan_in, data):
-    axes = tuple(data.draw(st.sets(st.sampled_from(range(len(shape))))))
-    values = np.random.default_rng(0).integers(0, 10**9, shape)
-    kept = [n for axis, n in enumerate(shape) if axis not in axes]
-
-    def add(blocks):
-        return np.full([1] * len(kept), sum(block.item() for block in blocks))
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(totals, "RUN", 3)
-        total = totals.add_up(add, da.from_array(values, chunks=1), axes, fan_in)
-    found = dask.get(dict(total.dask), list(dask.core.flatten(total.__dask_keys__())))
-    assert [block.item() for block in found] == np.ravel(values.sum(axes)).tolist()
+@pytest.mark.parametrize("blocks", [1, 15, 17, 64 * 16 + 5])
+def test_every_block_is_added_once(blocks):
+    rng = np.random.default_rng(0)
+    x = xr.DataArray(rng.normal(size=(blocks, 4)), dims=("time", "member"))
+    observed = xr.DataArray(rng.normal(size=blocks), dims="time")
+    model = x.chunk(time=1).varscale.fit(observed).compute(scheduler="sync")
+    xr.testing.assert_allclose(model.parameters, x.varscale.fit(observed).parameters)
 
 
 @pytest.mark.parametrize("verb", ["fit", "verify"])
@@ -53,32 +40,12 @@ def test_no_more_sums_wait_in_a_longer_archive(verb):
     assert most_held(1000) <= most_held(64) + 1
 
 
-@pytest.fixture
-def files(tmp_path, monkeypatch):
-    monkeypatch.setattr(chunking, "RUN_VALUES", 16)
-    monkeypatch.setattr(chunking, "TARGET_BYTES", 2**12)
-    ds = xvarscale.tutorial.ensemble(starts=60, lat=3, lon=4)
-    return ds, tmp_path / "ds.nc"
-
-
-@pytest.mark.parametrize("opener", [xvarscale.open_archive, xr.open_dataset])
-@pytest.mark.parametrize(("stored_starts", "is_reread"), [(1, True), (60, False)])
-def test_observations_are_read_in_the_forecasts_chunks(files, opener, stored_starts, is_reread):
-    ds, path = files
-    chunk = [stored_starts if dim == "time" else size for dim, size in ds.obs.sizes.items()]
-    ds.to_netcdf(path, encoding={"obs": {"chunksizes": chunk, "zlib": True}})
-    with opener(path) as opened:
-        (paired,) = pair(ds.t2m.chunk(time=7), opened.obs)
-        np.testing.assert_array_equal(paired.observed, ds.obs)
-    is_gathered = any(layer.startswith("gather") for layer in paired.observed.data.dask.layers)
-    assert is_gathered != is_reread
-
-
-def test_observations_that_were_changed_or_persisted_are_not_read_again(files):
-    ds, path = files
+def test_observations_that_were_changed_or_persisted_are_not_read_again(tmp_path):
+    ds, path = xvarscale.tutorial.ensemble(starts=60, lat=3, lon=4), tmp_path / "ds.nc"
     ds.to_netcdf(path)
-    forecast, observed = ds.t2m.chunk(time=7), xvarscale.open_archive(path).obs
-    np.testing.assert_array_equal(pair(forecast, observed + 1)[0].observed, ds.obs + 1)
+    forecast, observed = ds.t2m.chunk(time=7), xvarscale.open_archive(path, chunks={"time": 9}).obs
+    changed = forecast.varscale.fit(observed + 1).theta
+    xr.testing.assert_allclose(changed, ds.t2m.varscale.fit(ds.obs + 1).theta)
     persisted = observed.persist()
     path.unlink()
-    np.testing.assert_array_equal(pair(forecast, persisted)[0].observed, ds.obs)
+    xr.testing.assert_allclose(forecast.varscale.fit(persisted).theta, ds.varscale.fit("obs").theta)

@@ -96,7 +96,7 @@ def test_a_valid_time_in_many_chunks_is_not_read_whole_if_it_is_start_plus_lead(
 )
 @pytest.mark.parametrize("lazy", [False, True])
 def test_a_large_file_of_observations_is_never_held_whole(part, lazy, tmp_path, monkeypatch):
-    monkeypatch.setattr("xvarscale.inputs.chunking.TARGET_BYTES", 2**19)
+    monkeypatch.setattr("xvarscale.io.chunking.TARGET_BYTES", 2**19)
     axis = np.arange(100) / 2
     truth = noise(time=pd.date_range("2000", periods=300), lat=axis, lon=axis)
     truth.to_netcdf(tmp_path / "truth.nc")

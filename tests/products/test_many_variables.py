@@ -5,7 +5,6 @@ import pytest
 import xarray as xr
 
 import xvarscale
-from xvarscale.model.model import fits_of
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +34,7 @@ def test_a_fit_and_an_update_of_all_equal_those_of_each(ds, observations, groupb
         expected = ds[name].varscale.fit(observed, groupby=groupby)
         xr.testing.assert_equal(together[name].theta, expected.theta)
         xr.testing.assert_allclose(updated[name].theta, expected.theta)
-        assert fits_of(together)[name].settings == fits_of(expected)[name].settings
+        assert repr(together[name]) == repr(expected)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,8 @@ import pandas as pd
 import xarray as xr
 from scipy import integrate, stats
 
-from xvarscale.verification.request import INTERVALS, QUANTILES
+QUANTILES = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
+INTERVALS = (0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95)
 
 
 def ensemble(starts=30, members=7, sites=5, *, seed=0, gaps=False, dtype="f8"):

@@ -83,7 +83,7 @@ def test_on_a_cluster(ds, model, client):
 
 
 def test_a_file_without_chunks_gives_numbers(ds, model, tmp_path, monkeypatch):
-    monkeypatch.setattr("xvarscale.inputs.chunking.TARGET_BYTES", 4000)
+    monkeypatch.setattr("xvarscale.io.chunking.TARGET_BYTES", 4000)
     ds.to_netcdf(tmp_path / "in.nc")
     with xr.open_dataset(tmp_path / "in.nc", decode_timedelta=True) as opened:
         found = opened.varscale.verify("obs", model)

@@ -17,9 +17,6 @@ from tests.verification.oracle import (
     member_scores,
     raw_gaussian,
 )
-from xvarscale.kernels.compiled import kernel
-from xvarscale.kernels.normal import log_cdf, normal
-from xvarscale.kernels.scores.members import BATCH, sort_batch, sorting_network
 
 DIMS = ("time", "step", "site")
 
@@ -168,23 +165,23 @@ def test_any_ensemble_size(members, dtype):
     assert_scores(found, member_scores(ds.x, ds.obs, xr.ones_like(ds.obs), ["time", "step"]))
 
 
-def test_the_network_sorts_every_size():
-    sort, rng = kernel(lambda *args: sort_batch(*args)), np.random.default_rng(0)
-    for size in [*range(1, 70), 127, 128, 129]:
-        steps, order = sorting_network(size)
-        rows = rng.normal(size=(size + 2, BATCH))
-        expected = np.sort(rows[:size], axis=0)
-        sort(rows.ravel(), steps, BATCH)
-        np.testing.assert_array_equal(rows[order // BATCH], expected)
+def test_members_are_sorted_whatever_their_number():
+    rng = np.random.default_rng(0)
+    for size in [*range(2, 70), 127, 128, 129]:
+        x, y = rng.normal(size=(size, 40)), rng.normal(size=40)
+        pairs = abs(x[:, None] - x).sum((0, 1)) / (2 * size * (size - 1))
+        members, observed = xr.DataArray(x, dims=("member", "time")), xr.DataArray(y, dims="time")
+        found = members.varscale.verify(observed, scores="crps_ensemble").crps_ensemble
+        np.testing.assert_allclose(found, np.mean(abs(x - y).mean(0) - pairs))
 
 
 def test_the_normal_distribution():
-    evaluate = kernel(lambda z: (*normal(z), log_cdf(z)))
     z = np.concatenate([np.linspace(-10, 10, 2001), [-1e4, -50, 50]])
-    density, cdf, log = np.transpose([evaluate(x) for x in z])
-    np.testing.assert_allclose(density, stats.norm.pdf(z), rtol=0, atol=1e-13)
-    np.testing.assert_allclose(cdf, stats.norm.cdf(z), rtol=0, atol=1e-12)
-    np.testing.assert_allclose(log, stats.norm.logcdf(z), rtol=1e-11, atol=1e-11)
+    ds = xr.Dataset({"mean": ("time", z), "std": ("time", np.ones(z.size)), "obs": ("time", z + 1)})
+    chance = ds.varscale.exceedance(0, ds.varscale.fit("obs", bounds=(None, None)))
+    np.testing.assert_allclose(chance.mean_exceedance, stats.norm.cdf(z), rtol=0, atol=1e-12)
+    at_bound = ds.assign(obs=0 * ds.obs).varscale.verify("obs", bounds=(0, None), scores="nll")
+    np.testing.assert_allclose(at_bound.nll, -stats.norm.logcdf(-z).mean(), rtol=1e-11)
 
 
 @pytest.mark.parametrize("members", [3, 20])

@@ -12,7 +12,6 @@ import click
 
 import xvarscale
 from xvarscale.cli import console, options, outputs, parsing
-from xvarscale.methods import METHODS
 from xvarscale.storage.atomic import locked
 from xvarscale.storage.files import is_model_file
 
@@ -28,7 +27,7 @@ if TYPE_CHECKING:
 @options.roles
 @options.fitting(
     "--method",
-    type=click.Choice(METHODS),
+    metavar="NAME",
     help="auto, the default, is nll unless tiny spreads would decide θ, and then ratio. nll is "
     "variance scaling; ratio matches the variance to the squared error; emos also corrects the "
     "mean.",

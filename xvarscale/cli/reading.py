@@ -12,16 +12,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xvarscale.align.forecasts import variable_of
+from xvarscale.align.intervals import STATED, with_bounds
+from xvarscale.align.pairing import valid_time_from_lead
 from xvarscale.cli.parsing import Field
-from xvarscale.fitting import merge
-from xvarscale.inputs.archive import open_archive
-from xvarscale.inputs.archive.formats import Paths, expand_paths
-from xvarscale.inputs.archive.parts import field_names
-from xvarscale.inputs.forecasts import variable_of, with_labels
-from xvarscale.inputs.intervals import STATED, with_bounds
-from xvarscale.inputs.pairing import valid_time_from_lead
-from xvarscale.inputs.roles import find_time_roles
+from xvarscale.conventions.roles import find_time_roles, with_labels
+from xvarscale.io.archive import open_archive
+from xvarscale.io.archive.formats import Paths, expand_paths
+from xvarscale.io.archive.parts import field_names
 from xvarscale.model import Model, load
+from xvarscale.verbs.update import merge
 
 Options = Mapping[str, Any]
 

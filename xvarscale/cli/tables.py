@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from xvarscale.cli import console
-from xvarscale.verification.request import USUAL_INTERVAL
+from xvarscale.verbs.request import USUAL_INTERVAL
 
 MOST_CELLS = 100
 _GAIN, _ENDS = "crps_gain", ("crps_gain_lower", "crps_gain_upper")

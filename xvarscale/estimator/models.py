@@ -11,23 +11,25 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xvarscale.forecast import UNNAMED
+from xvarscale.cases import UNNAMED
 from xvarscale.kernels.sums import complete
-from xvarscale.methods.sums import Sums
-from xvarscale.model import Fitted, Model, Settings
+from xvarscale.methods.method import Arrays, Method
+from xvarscale.methods.nll import NLL
+from xvarscale.model import Fitted, Model
 from xvarscale.model.fitted import from_sums
 from xvarscale.model.model import fits_of
+from xvarscale.settings import Settings
 from xvarscale.storage.netcal import feature_dims
 
 
 def model_of_arrays(
-    theta: np.ndarray, columns: pd.Index | None, totals: Sums | None, ensemble_size: int
+    theta: np.ndarray, columns: pd.Index | None, totals: Arrays | None, ensemble_size: int
 ) -> Model:
     """A model whose dims are known by position. Without ``totals`` it holds θ alone."""
     shape = theta.squeeze().shape
     dims = tuple(feature_dims(len(shape)))
     settings = Settings(
-        "nll",
+        NLL.name,
         dims,
         sample=("sample",),
         realization="realization" if ensemble_size else None,
@@ -35,9 +37,11 @@ def model_of_arrays(
     )
     arrays = {"theta": theta}
     if totals is not None:
-        arrays = from_sums(settings, complete(dict(totals), ensemble_size))
+        arrays = from_sums(NLL(settings), complete(dict(totals), ensemble_size))
     labels = {} if columns is None or not dims else {dims[0]: columns.to_flat_index().to_numpy()}
-    fit = Fitted(settings, xr.Coordinates(labels), shape, _reshaped(arrays, theta.shape, shape))
+    fit = Fitted(
+        NLL(settings), xr.Coordinates(labels), shape, _reshaped(arrays, theta.shape, shape)
+    )
     return Model({UNNAMED: fit})
 
 
@@ -49,7 +53,7 @@ def relabelled(
     if not all(isinstance(text, str | None) for text in (name, units)):
         raise TypeError(f"name and units must be text, not {name!r} and {units!r}.")
     if units is not None:
-        fit = replace(fit, settings=replace(fit.settings, units=units))
+        fit = replace(fit, method=_with_settings(fit, units=units))
     if coords is not None:
         fit = _on_cells(fit, coords)
     return Model({name or old_name: fit})
@@ -62,7 +66,7 @@ def theta_of(model: Model) -> tuple[np.ndarray, pd.Index | None]:
             f"The model has the variables {list(model)}, and the estimator holds one. Choose it: "
             f"`VarianceScaling.from_model(model[{model.variables[0]!r}])`."
         )
-    if model.method not in ("auto", "nll") or model.groupby is not None:
+    if not next(iter(fits_of(model).values())).is_plain:
         raise ValueError(
             f"The model has method={model.method!r} and groupby={model.groupby!r}, and the "
             "estimator holds only auto or nll without groups. Apply it with "
@@ -89,10 +93,14 @@ def _on_cells(fit: Fitted, coords: Mapping[str, Any]) -> Fitted:
             f"{fit.shape}. Give the labels of each feature axis, in order."
         )
     arrays = _reshaped(fit.arrays, fit.shape, shape)
-    return Fitted(replace(fit.settings, feature=dims), cells.coords, shape, arrays)
+    return Fitted(_with_settings(fit, feature=dims), cells.coords, shape, arrays)
 
 
-def _reshaped(arrays: Sums, old: tuple[int, ...], new: tuple[int, ...]) -> dict[str, np.ndarray]:
+def _with_settings(fit: Fitted, **changes: Any) -> Method:
+    return type(fit.method)(replace(fit.settings, **changes))
+
+
+def _reshaped(arrays: Arrays, old: tuple[int, ...], new: tuple[int, ...]) -> dict[str, np.ndarray]:
     """Copies in the new shape; a scalar stands for every cell, and stays one."""
     return {
         name: np.broadcast_to(values, old).reshape(new).copy() if np.ndim(values) else values

@@ -15,9 +15,10 @@ import sklearn
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
+from xvarscale.engine import Block, map_block
 from xvarscale.estimator.arrays import Forecasts, check_columns
-from xvarscale.estimator.calls import fit_features, scaled_stddev
 from xvarscale.estimator.models import model_of_arrays, relabelled, theta_of
+from xvarscale.kernels.sums import accumulate, complete
 from xvarscale.methods import nll
 from xvarscale.model import Model, load
 from xvarscale.model.model import records_of
@@ -75,13 +76,15 @@ class VarianceScaling(TransformerMixin, BaseEstimator):
         observed, size = forecasts.observed(y), forecasts.ensemble_size
         if not observed.size:
             raise ValueError(f"X has no cases: their shape is {observed.shape}.")
-        theta, totals = fit_features(forecasts.source(), observed)
+        by_group = accumulate(forecasts.source(), observed, _features(observed.shape)).sums
+        totals = {name: rows[0] for name, rows in by_group.items()}
+        theta = nll.theta(complete(totals, size))
         if np.count_nonzero(np.isnan(theta)) == theta.size:
             raise ValueError(
                 "X has no usable case: each lacks an observation or members, or has zero spread. "
                 "Check y, and that the members differ."
             )
-        if 0 < size <= nll.LOST_DEGREES:
+        if nll.has_too_few_members(size or None):
             warnings.warn(
                 f"X has {size} members along axis 0. With three or fewer, a few tiny spreads "
                 "decide θ: use `ds.varscale.fit` with method='ratio'. A mean and a stddev go in a "
@@ -111,8 +114,10 @@ class VarianceScaling(TransformerMixin, BaseEstimator):
         if forecasts.columns is not None:
             check_columns(forecasts.columns, self._columns, "X")
         if forecasts.shape[0]:
-            source = forecasts.source(spread_only=True)
-            stddev = scaled_stddev(source, theta.reshape(features), dtype)
+            block = Block(
+                forecasts.source(spread_only=True), {"theta": theta.reshape(1, *features)}
+            )
+            (stddev,) = map_block(_fill_stddev, block, [dtype], kept=_features(forecasts.shape))
         else:
             stddev = np.empty(forecasts.shape, dtype)
         if forecasts.index is not None and self._gives_pandas():
@@ -255,3 +260,12 @@ class VarianceScaling(TransformerMixin, BaseEstimator):
     def _gives_pandas(self) -> bool:
         chosen = getattr(self, "_sklearn_output_config", {})  # by `set_output`
         return chosen.get("transform", sklearn.get_config()["transform_output"]) == "pandas"
+
+
+def _features(shape: tuple[int, ...]) -> tuple[bool, ...]:
+    """Axis 0 of the cases holds the samples."""
+    return (False,) + (True,) * (len(shape) - 1)
+
+
+def _fill_stddev(slab: Block, out: np.ndarray) -> None:
+    np.multiply(slab["theta"], np.sqrt(slab.variance), out=out)

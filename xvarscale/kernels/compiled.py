@@ -14,7 +14,7 @@ from numba.core.caching import FunctionCache
 
 # numba's cache misses an edit to a function that is called from another file. It keeps code by the
 # function's name, so each name carries a checksum of all the kernels.
-_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.rglob("*.py")))))
+_SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 
 
 class _OptionalCache(FunctionCache):

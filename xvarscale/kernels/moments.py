@@ -8,6 +8,7 @@ from xvarscale.kernels.compiled import driver, step
 from xvarscale.kernels.source import NegativeSpreadError, Reader, Source
 from xvarscale.kernels.staging import fetch
 from xvarscale.kernels.tiles import (
+    TILE,
     ZERO,
     Grid,
     Operand,
@@ -17,7 +18,6 @@ from xvarscale.kernels.tiles import (
     is_one_run,
     load,
     rows,
-    store,
     tile_start,
 )
 
@@ -30,12 +30,17 @@ MEAN, VARIANCE, SIZE, _SHIFT, FIRST_FREE_ROW = rows(0, 5)
 
 
 def moments(source: Source) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The mean, variance and member count of every case. Zero spread gives exactly 0."""
-    tiling = source.tiling((False,) * len(source.shape))
-    mean, variance, size = (tiling.empty(dtype)[0] for dtype in (float, float, np.int32))
+    """The mean, variance and member count of every case. Zero spread gives exactly 0.
+
+    The count is one number if no case lacks a member.
+    """
+    tiling, has_members = source.tiling((False,) * len(source.shape), TILE), source.spread is None
+    mean, variance, size = (tiling.empty(float)[0] for _ in range(3))
     outputs = [tiling.operand(array, writeable=True) for array in (mean, variance, size)]
-    source.map_tiles(_moments, tiling, FIRST_FREE_ROW, *outputs)
-    return mean, variance, size
+    are_whole = source.map_tiles(_moments, tiling, FIRST_FREE_ROW, *outputs)
+    if not has_members and source.size is not None:
+        size, are_whole = source.size, [(source.size == source.ensemble_size).all()]
+    return mean, variance, np.array(source.ensemble_size, float) if all(are_whole) else size
 
 
 @driver
@@ -49,16 +54,35 @@ def _moments(
     size: Operand,
     work: np.ndarray,
     position: np.ndarray,
-) -> None:
+) -> bool:
+    are_whole = True
     for tile in range(first, stop):
         lanes = enter_tile(grid, tile, position)
-        read_moments(reader, reader.spread, position, lanes, work)
+        is_whole = read_moments(reader, reader.spread, position, lanes, work)
+        start = tile_start(mean.layout, position)
         for i in range(lanes):
-            if has_zero_spread(work[MEAN + i], work[VARIANCE + i], reader.epsilon):
-                work[VARIANCE + i] = 0.0
-        store(mean, position, lanes, work, MEAN)
-        store(variance, position, lanes, work, VARIANCE)
-        store(size, position, lanes, work, SIZE)
+            centre, spread = work[MEAN + i], work[VARIANCE + i]
+            is_zero = has_zero_spread(centre, spread, reader.epsilon)
+            mean.data[at(start + i)] = centre
+            variance.data[at(start + i)] = 0.0 if is_zero else spread
+        if reader.ensemble_size and not len(reader.size.data):
+            are_whole &= is_whole
+            for i in range(lanes):
+                size.data[at(start + i)] = work[SIZE + i]
+    return are_whole
+
+
+def with_nan_for_missing(values: np.ndarray) -> np.ndarray:
+    """A float64 copy in which all that `is_present` rules out is NaN."""
+    copy = np.array(values, np.float64, order="C")
+    _blank(copy.reshape(-1))
+    return copy
+
+
+@driver
+def _blank(values: np.ndarray) -> None:
+    for i in range(len(values)):
+        values[i] = values[i] if is_present(values[i]) else np.nan
 
 
 @step

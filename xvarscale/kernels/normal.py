@@ -55,11 +55,3 @@ def normal(z: float) -> tuple[float, float]:
         bell *= bell
     tail = _PEAK * bell * mills_ratio(distance)
     return _PEAK * bell, tail if z < 0 else 1 - tail
-
-
-@step
-def log_cdf(z: float) -> float:
-    """log Φ(z), also far out in the lower tail."""
-    if z < 0:
-        return math.log(mills_ratio(-z)) - z * z / 2 - LOG_ROOT_TWO_PI
-    return math.log(normal(z)[1])

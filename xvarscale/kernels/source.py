@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -41,15 +41,24 @@ class Source:
     size: np.ndarray | None = None  # members per case, for the moments of an ensemble
     ensemble_size: int = 0  # 0 for forecasts that never had members
     threads: int = 1
+    epsilon: float = 0.0  # the relative rounding of the values; by default their dtype's
 
     def __post_init__(self) -> None:
         dtype = self.values.dtype
-        self.epsilon = float(np.finfo(dtype if dtype.kind == "f" else np.float64).eps)
+        self.epsilon = self.epsilon or float(np.finfo(dtype if dtype.kind == "f" else float).eps)
         self.values = readable(self.values)
         self.shape = self.values.shape
         if self.spread is None:
             self.shape, self.ensemble_size = self.shape[:-1], self.shape[-1]
         self.threads = max(1, min(self.threads, self.values.size // VALUES_PER_PIECE))
+
+    def mapped(self, function: Callable[[np.ndarray], np.ndarray]) -> Source:
+        """With ``function`` of each array, for one thread."""
+        values, spread, size = (
+            None if array is None else function(array)
+            for array in (self.values, self.spread, self.size)
+        )
+        return replace(self, values=values, spread=spread, size=size, threads=1)  # type: ignore[arg-type]
 
     def tiling(self, kept: tuple[bool, ...], lanes: int = SHORT_TILE) -> Tiling:
         """Tiles for these cases; ``kept`` marks the axes along which the cell changes."""
@@ -90,11 +99,11 @@ class Source:
             ) from None
 
     def map_tiles(
-        self, function: Callable[..., None], tiling: Tiling, work_size: int, *arguments: object
-    ) -> None:
+        self, function: Callable[..., Result], tiling: Tiling, work_size: int, *arguments: object
+    ) -> list[Result]:
         """Run ``function(grid, first, stop, reader, *arguments, work, position)`` on all tiles."""
         own = once_per_thread(lambda: (self.reader(tiling), *arguments, *tiling.scratch(work_size)))
-        self.run(lambda first, stop: function(tiling.grid, first, stop, *own()), self.split(tiling))
+        return self.run(lambda *piece: function(tiling.grid, *piece, *own()), self.split(tiling))
 
     def split(self, tiling: Tiling, *, whole_cells: bool = False) -> list[tuple[int, int]]:
         """Several pieces a thread, so that a slow core does not hold up the others."""

@@ -1,49 +1,28 @@
-"""Calibrated members, written while the raw ones are still in the cache."""
+"""Members moved and stretched, each case's by its own offset and factor."""
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
-from xvarscale.kernels.calibration import (
-    END_OF_CALIBRATION,
-    LOCATION,
-    SCALE,
-    Calibration,
-    Rule,
-    clip,
-    is_emos,
-    load_parameters,
-    location,
-    member_factor,
-    prepare,
-    start_calibrating,
-)
 from xvarscale.kernels.compiled import driver, step
-from xvarscale.kernels.moments import MEAN, VARIANCE, has_zero_spread, is_present, read_moments
+from xvarscale.kernels.moments import is_present
 from xvarscale.kernels.source import Reader, Source
-from xvarscale.kernels.staging import Members, members_of, put_back
-from xvarscale.kernels.threads import once_per_thread
-from xvarscale.kernels.tiles import Grid, at, enter_tile, rows, tile_start
+from xvarscale.kernels.staging import Members, fetch, members_of, put_back
+from xvarscale.kernels.tiles import Grid, Operand, at, enter_tile, load, rows, tile_start
 
-_FACTOR, END_OF_STRETCH = rows(END_OF_CALIBRATION, 2)
+Bounds = tuple[float, float]
+
+_OFFSET, _FACTOR, _END = rows(0, 3)
 
 
 def stretch(
-    source: Source, table: np.ndarray, group: np.ndarray | None, rule: Rule, dtype: np.dtype
-) -> np.ndarray:
-    """The members, moved to the calibrated mean and stretched about it."""
-    # In memory order, each new page of a large output is filled while it is still in the cache.
-    tiling, calibration = prepare(source, table, group, rule, by_cell=False)
-    members = np.empty_like(source.values, dtype, subok=False)
-    output = once_per_thread(lambda: members_of(members, tiling, writeable=True))
-
-    def stretch_tiles(grid: Grid, first: int, stop: int, reader: Reader, *scratch: Any) -> None:
-        _stretch(grid, first, stop, reader, calibration, output(), *scratch)
-
-    source.map_tiles(stretch_tiles, tiling, END_OF_STRETCH)
-    return members
+    source: Source, offset: np.ndarray, factor: np.ndarray, bounds: Bounds | None, out: np.ndarray
+) -> None:
+    """Write offset + factor · member, within any bounds. Without those, none may be missing."""
+    tiling = source.tiling((False,) * len(source.shape))
+    operands = tiling.operand(offset), tiling.operand(factor)
+    output = members_of(out, tiling, writeable=True)
+    source.map_tiles(_stretch, tiling, _END, *operands, bounds, output)
 
 
 @driver
@@ -52,47 +31,29 @@ def _stretch(
     first: int,
     stop: int,
     reader: Reader,
-    calibration: Calibration,
+    offset: Operand,
+    factor: Operand,
+    bounds: Bounds | None,
     output: Members,
     work: np.ndarray,
     position: np.ndarray,
 ) -> None:
-    start_calibrating(grid, work)
-    rule = calibration.rule
-    is_unbounded = rule.lower == -np.inf and rule.upper == np.inf
     for tile in range(first, stop):
         lanes = enter_tile(grid, tile, position)
-        is_whole = read_moments(reader, reader.spread, position, lanes, work)
-        find_stretch(calibration, position, lanes, work, reader.epsilon)
-        if is_whole and is_unbounded:  # which halves the work for each member
-            _write_members(reader, output, None, position, lanes, work)
-        else:
-            _write_members(reader, output, rule, position, lanes, work)
+        load(offset, position, lanes, work, _OFFSET)
+        load(factor, position, lanes, work, _FACTOR)
+        fetch(reader.values, position, lanes)
+        _write_members(reader, output, bounds, position, lanes, work)
         put_back(output, position, lanes)
 
 
-@step
-def find_stretch(
-    calibration: Calibration, position: np.ndarray, lanes: int, work: np.ndarray, epsilon: float
-) -> None:
-    """Fill the rows with which a member x becomes LOCATION + SCALE · x."""
-    changed, emos = load_parameters(calibration, position, lanes, work), is_emos(calibration)
-    for i in range(lanes if changed or emos else 0):
-        work[_FACTOR + i] = member_factor(work, i, emos, calibration.rule.finite_ensemble)
-    for i in range(lanes):
-        mean, variance = work[MEAN + i], work[VARIANCE + i]
-        nothing_to_stretch = np.isnan(variance) | has_zero_spread(mean, variance, epsilon)
-        work[SCALE + i] = factor = 1.0 if nothing_to_stretch else work[_FACTOR + i]
-        work[LOCATION + i] = location(mean, work, i, emos) - factor * mean
-
-
 @step(forceinline=True, fastmath={"contract"})
-def stretched(value: float, offset: float, factor: float, rule: Rule | None) -> float:
-    """A member, by a lane's LOCATION and SCALE. Without a ``rule``, it must not be missing."""
+def _stretched(value: float, offset: float, factor: float, bounds: Bounds | None) -> float:
     moved = offset + factor * value
-    if rule is None:
+    if bounds is None:  # which halves the work
         return moved
-    moved = clip(moved, rule)
+    moved = bounds[0] if moved < bounds[0] else moved
+    moved = bounds[1] if moved > bounds[1] else moved
     return moved if is_present(value) else np.nan
 
 
@@ -100,7 +61,7 @@ def stretched(value: float, offset: float, factor: float, rule: Rule | None) -> 
 def _write_members(
     reader: Reader,
     output: Members,
-    rule: Rule | None,
+    bounds: Bounds | None,
     position: np.ndarray,
     lanes: int,
     work: np.ndarray,
@@ -111,10 +72,10 @@ def _write_members(
         for lane in range(lanes):
             source = start + layout.lane_offsets[lane]
             target = output_start + output_layout.lane_offsets[lane]
-            offset, factor = work[LOCATION + lane], work[SCALE + lane]
+            offset, factor = work[_OFFSET + lane], work[_FACTOR + lane]
             for i in range(reader.ensemble_size):
                 value = raw[at(source + i * reader.values.stride)]
-                members[at(target + i * output.stride)] = stretched(value, offset, factor, rule)
+                members[at(target + i * output.stride)] = _stretched(value, offset, factor, bounds)
         return
     run = min(layout.run, output_layout.run)
     for lane in range(0, lanes, run):
@@ -123,6 +84,8 @@ def _write_members(
         for _ in range(reader.ensemble_size):
             for i in range(min(run, lanes - lane)):
                 value = raw[at(source + i)]
-                members[at(target + i)] = stretched(value, row[LOCATION + i], row[SCALE + i], rule)
+                members[at(target + i)] = _stretched(
+                    value, row[_OFFSET + i], row[_FACTOR + i], bounds
+                )
             source += reader.values.stride
             target += output.stride

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from itertools import compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -57,6 +57,7 @@ class Partial(NamedTuple):
 
     groups: np.ndarray
     sums: dict[str, np.ndarray]
+    notes: Any = ()  # something small from each block, which is kept and not added
 
 
 def accumulate(
@@ -135,7 +136,12 @@ def combine(partials: Sequence[Partial], groups: np.ndarray | None = None) -> Pa
             if name not in totals:
                 totals[name] = np.zeros_like(values, shape=(len(groups), *values.shape[1:]))
             totals[name][where] += values
-    return Partial(groups, totals)
+    return Partial(groups, totals, [note for partial in partials for note in partial.notes])
+
+
+def quotient(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
+    """A ratio of sums; NaN where the denominator is empty."""
+    return numerator / np.where(denominator > 0, denominator, np.nan)
 
 
 def complete(totals: dict[str, np.ndarray], ensemble_size: int) -> dict[str, np.ndarray]:

@@ -231,14 +231,6 @@ def load(operand: Operand, position: np.ndarray, lanes: int, work: np.ndarray, r
 
 
 @step
-def store(operand: Operand, position: np.ndarray, lanes: int, work: np.ndarray, row: int) -> None:
-    """Copy a work row into a tile of an array made by `Tiling.empty`."""
-    start = tile_start(operand.layout, position)
-    for i in range(lanes):
-        operand.data[at(start + i)] = work[at(row + i)]
-
-
-@step
 def fill(work: np.ndarray, row: int, lanes: int, value: float) -> None:
     """Set a work row. This compiles much faster than assigning to a slice."""
     for i in range(lanes):

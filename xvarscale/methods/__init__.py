@@ -1,20 +1,9 @@
-"""From sums to parameters, one module a method."""
+"""The ways to fit, a file each."""
 
-from __future__ import annotations
+# isort: off
+from xvarscale.methods import auto, nll, ratio, emos  # noqa: F401
+from xvarscale.methods.method import METHODS, Method, Parameter
 
-import numpy as np
+DEFAULT_METHOD = auto.Auto.name
 
-from xvarscale.methods import auto, nll, ratio
-from xvarscale.methods.sums import Sums
-
-METHODS = ("auto", "nll", "ratio", "emos")
-
-# `emos` is not a function of the sums, but it counts cases and converts θ as `ratio` does.
-FORMULAS = {"nll": nll, "ratio": ratio, "emos": ratio}
-
-
-def parameters(method: str, sums: Sums, ensemble_size: int | None) -> dict[str, np.ndarray]:
-    """θ and the cases behind it."""
-    if method == "auto":
-        return auto.parameters(sums, ensemble_size)
-    return {"theta": FORMULAS[method].theta(sums), "count": FORMULAS[method].count(sums)}
+__all__ = ["DEFAULT_METHOD", "METHODS", "Method", "Parameter"]

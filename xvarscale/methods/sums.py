@@ -2,37 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 
-Sums = Mapping[str, np.ndarray]
+from xvarscale.methods.method import Parameter
 
 COUNTS = {
-    "n_cases": "cases seen",
-    "n_missing": "cases left out for a missing observation, weight or forecast",
-    "n_zero_spread": "other cases that nll leaves out for zero spread",
-    "n_few_members": "other cases that nll leaves out for having under four members",
+    name: Parameter(long_name, dtype=np.int64)
+    for name, long_name in {
+        "n_cases": "cases seen",
+        "n_missing": "cases left out for a missing observation, weight or forecast",
+        "n_zero_spread": "other cases that nll leaves out for zero spread",
+        "n_few_members": "other cases that nll leaves out for having under four members",
+    }.items()
 }
-WEIGHTED_SUMS = {
-    "sum_weight": "sum of w",
-    "sum_error": "sum of w e",
-    "sum_squared_error": "sum of w e^2",
-    "sum_variance": "sum of w v",
-    "sum_size_term": "sum of w v / (R - 1)",
-    "nll_sum_weight": "sum of w over the cases that nll uses",
-    "nll_sum_squared_z": "sum of w e^2 / v over the cases that nll uses",
-    "nll_sum_size_term": "sum of w / (R - 3) over the cases that nll uses",
+SUMS = COUNTS | {
+    "sum_weight": Parameter("sum of w"),
+    "sum_error": Parameter("sum of w e", 1),
+    "sum_squared_error": Parameter("sum of w e^2", 2),
+    "sum_variance": Parameter("sum of w v", 2),
+    "sum_size_term": Parameter("sum of w v / (R - 1)", 2),
+    "nll_sum_weight": Parameter("sum of w over the cases that nll uses"),
+    "nll_sum_squared_z": Parameter("sum of w e^2 / v over the cases that nll uses"),
+    "nll_sum_size_term": Parameter("sum of w / (R - 3) over the cases that nll uses"),
 }
-SUMS = COUNTS | WEIGHTED_SUMS
-
-
-def quotient(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
-    """A ratio of sums; NaN where the denominator is empty."""
-    return numerator / np.where(denominator > 0, denominator, np.nan)
-
-
-def root_of_quotient(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
-    """The square root of `quotient`, taken in place."""
-    ratio = np.asarray(quotient(numerator, denominator))
-    return np.sqrt(ratio, out=ratio)

@@ -7,7 +7,7 @@ from typing import Any
 import xarray as xr
 
 from xvarscale import storage
-from xvarscale.forecast import UNNAMED, Data
+from xvarscale.cases import UNNAMED, Data
 from xvarscale.model.model import Model, fits_of, from_records, records_of
 from xvarscale.storage.attached import read_attached
 from xvarscale.storage.attributes import is_model_attribute

@@ -7,16 +7,9 @@ from html import escape
 
 import numpy as np
 
-from xvarscale.methods.auto import has_too_few_members
+from xvarscale.engine.deferred import is_lazy
 from xvarscale.model.fitted import Fitted
 from xvarscale.model.survey import bounds_in_force
-from xvarscale.reduce.deferred import is_lazy
-
-_LEFT_OUT = {
-    "n_missing": "missing",
-    "n_zero_spread": "with zero spread",
-    "n_few_members": "with under four members",
-}
 
 
 def as_text(fits: Mapping[str, Fitted]) -> str:
@@ -56,9 +49,11 @@ def describe(fit: Fitted) -> dict[str, str]:
     groups = f"{settings.groupby}: {fit.shape[0]}" if settings.groupby else ""
     bounds = settings.bounds if settings.bounds_named else None
     bounds = bounds if lazy else bounds_in_force(settings, fit.arrays)
+    own = {} if lazy else fit.method.describe(fit.arrays)
     facts = {
-        "method": _describe_method(fit) + ", weighted" * settings.weighted,
+        "method": own.pop("method", settings.method) + ", weighted" * settings.weighted,
         "theta": "not computed yet" if lazy else _describe_theta(fit.variable("theta").values),
+        **own,
         "cases": "" if lazy or "count" not in fit.names else _describe_cases(fit),
         "realization": members,
         "moments": f"{settings.mean}, {settings.spread}" if settings.mean else "",
@@ -72,18 +67,6 @@ def describe(fit: Fitted) -> dict[str, str]:
     return {label: text for label, text in facts.items() if text}
 
 
-def _describe_method(fit: Fitted) -> str:
-    if fit.settings.method != "auto" or is_lazy(fit.arrays):
-        return fit.settings.method
-    uses_ratio = fit.variable("uses_ratio").values
-    if not uses_ratio.any():
-        return "auto: nll (variance scaling)"
-    if has_too_few_members(fit.settings.ensemble_size):
-        return "auto: ratio, as nll needs four members"
-    share = f"nll, but ratio in {uses_ratio.sum():,} of {uses_ratio.size:,} cells"
-    return f"auto: {'ratio' if uses_ratio.all() else share}, as tiny spreads would decide an nll θ"
-
-
 def _describe_theta(theta: np.ndarray) -> str:
     known = theta[~np.isnan(theta)]
     if theta.size == 1 or not known.size:
@@ -95,14 +78,13 @@ def _describe_theta(theta: np.ndarray) -> str:
 
 def _describe_cases(fit: Fitted) -> str:
     repeats = (fit.settings.window or 1) // 2 * 2 + 1  # a case is in every window that covers it
-    is_nll = np.equal(fit.arrays.get("uses_ratio", fit.settings.method != "nll"), 0)
 
-    def total(name: str) -> int:
-        counts = fit.variable(name).values
-        return int(counts.sum(where=name in ("count", "n_missing") or is_nll)) // repeats
+    def total(counts: np.ndarray) -> int:
+        return int(np.broadcast_to(counts, fit.shape).sum()) // repeats
 
-    left_out = [f"{total(name):,} {why}" for name, why in _LEFT_OUT.items() if total(name)]
-    return f"{total('count'):,} used" + (f"; left out: {', '.join(left_out)}" if left_out else "")
+    totals = {why: total(counts) for why, counts in fit.method.left_out(fit.arrays).items()}
+    left_out = ", ".join(f"{number:,} {why}" for why, number in totals.items() if number)
+    return f"{total(fit.arrays['count']):,} used" + (f"; left out: {left_out}" if left_out else "")
 
 
 def describe_periods(periods: tuple) -> str:

@@ -2,35 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xvarscale.methods import parameters as parameters_of
-from xvarscale.methods.sums import COUNTS, SUMS, Sums
+from xvarscale.engine.deferred import is_lazy, pick
+from xvarscale.methods import METHODS, Method, Parameter
+from xvarscale.methods.method import Arrays
+from xvarscale.methods.sums import COUNTS, SUMS
 from xvarscale.model import ledger
-from xvarscale.model.settings import Settings
 from xvarscale.model.survey import EXCESS, SURVEY
-from xvarscale.reduce.deferred import is_lazy, pick
+from xvarscale.settings import Settings
 from xvarscale.storage import ModelFileError, Record
-
-Arrays = Mapping[str, np.ndarray]
-
-_THETA = {"theta": "factor on the standard deviation"}
-_COUNT = {"count": "cases used"}
-_CHOICE = {"uses_ratio": "1 where the method is ratio, 0 where it is nll"}
-_EMOS = {
-    "intercept": "calibrated mean of a forecast of 0",
-    "slope": "factor on the mean",
-    "floor": "calibrated variance of a forecast without spread",
-}
-_POOLED_EMOS = {f"pooled_{name}": f"{name} for an untrained cell" for name in (*_THETA, *_EMOS)}
-_LONG_NAMES = _THETA | _COUNT | _CHOICE | _EMOS | _POOLED_EMOS | SURVEY | SUMS
-_INTEGERS = COUNTS | _COUNT | _CHOICE
-_SCALARS = _POOLED_EMOS | SURVEY
 
 LEDGER = "ledger"  # among the arrays, though it is none: the cases used, if their labels tell
 
@@ -39,24 +24,33 @@ LEDGER = "ledger"  # among the arrays, though it is none: the cases used, if the
 class Fitted:
     """One variable's fit. Only ``arrays`` ever changes, from deferred to computed."""
 
-    settings: Settings
+    method: Method
     coords: xr.Coordinates
     shape: tuple[int, ...]  # along `settings.dims`
     arrays: Any  # `Arrays` that broadcast to `shape`; may be deferred
 
     @property
+    def settings(self) -> Settings:
+        return self.method.settings
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is what netcal holds: a factor on the stddev for each cell."""
+        return self.method.is_variance_scaling and self.settings.groupby is None
+
+    @property
     def names(self) -> list[str]:
         """The parameters and sums that this fit has."""
         if is_lazy(self.arrays):
-            return _all_names(self.settings)
+            return list(contents(self.method))
         return [name for name in self.arrays if name != LEDGER]
 
     def variable(self, name: str) -> xr.Variable:
         """One parameter or sum."""
-        dims, shape = ((), ()) if name in _SCALARS else (self.settings.dims, self.shape)
-        dtype = np.int64 if name in _INTEGERS else np.float64
-        attrs = {"long_name": _LONG_NAMES[name]} | ({"units": "1"} if name in _THETA else {})
-        return xr.Variable(dims, pick(self.arrays, name, shape, dtype), attrs)
+        kind = contents(self.method)[name]
+        dims, shape = _layout(kind, self.settings, self.shape)
+        attrs = {"long_name": kind.long_name} | ({"units": "1"} if name == "theta" else {})
+        return xr.Variable(dims, pick(self.arrays, name, shape, kind.dtype), attrs)
 
     def dataset(self, names: list[str] | None = None) -> xr.Dataset:
         """Parameters with their labels; by default all."""
@@ -71,7 +65,7 @@ class Fitted:
     def to_record(self) -> Record:
         """For storage. The fit must be computed."""
         used = {LEDGER: ledger.to_stored(self.arrays[LEDGER])} if LEDGER in self.arrays else {}
-        return Record(self.settings.to_stored() | used, self.dataset())
+        return Record(self.settings.to_stored() | used, self.dataset(), is_plain=self.is_plain)
 
     @classmethod
     def from_record(cls, name: str, record: Record) -> Fitted:
@@ -79,32 +73,20 @@ class Fitted:
         try:
             stored = dict(record.settings)
             used = {LEDGER: ledger.from_stored(stored.pop(LEDGER))} if LEDGER in stored else {}
-            settings = Settings.from_stored(stored)
-            arrays: Any = _stored_arrays(settings, record.parameters) | used
+            method = _stored_method(Settings.from_stored(stored))
+            arrays: Any = _stored_arrays(method, record.parameters) | used
         except (TypeError, ValueError) as error:
             raise ModelFileError(
                 f"The model of {name!r} is damaged: {error}. Restore it from a copy, or fit again."
             ) from None
-        return cls(settings, record.parameters.coords, arrays["theta"].shape, arrays)
+        return cls(method, record.parameters.coords, arrays["theta"].shape, arrays)
 
 
-def from_sums(settings: Settings, sums: Sums) -> dict[str, np.ndarray]:
-    """θ and its count, with the sums that they come from."""
-    counts = {name: sums[name].astype(np.int64) for name in COUNTS}
-    sums = dict(sums) | counts
-    return parameters_of(settings.method, sums, settings.ensemble_size) | sums
-
-
-def check_labels(name: str, settings: Settings, coords: xr.Coordinates) -> None:
-    """Refuse a dim or coordinate whose name the model needs for a parameter."""
-    if taken := [key for key in _all_names(settings) if key in coords or key in settings.dims]:
-        raise ValueError(f"A model uses the names {taken} itself. Rename these labels of {name!r}.")
-
-
-def _all_names(settings: Settings) -> list[str]:
-    emos = [*_EMOS, *_POOLED_EMOS] if settings.method == "emos" else []
-    choice = _CHOICE if settings.method == "auto" else ()
-    return [*_THETA, *_COUNT, *choice, *SUMS, *emos, *survey_names(settings)]
+def contents(method: Method) -> dict[str, Parameter]:
+    """The arrays that a model of this method keeps."""
+    own, count = method.parameters, Parameter("cases used", dtype=np.int64)
+    survey = {key: Parameter(SURVEY[key], per_cell=False) for key in survey_names(method.settings)}
+    return {"theta": own["theta"], "count": count, **own, **SUMS, **method.sums, **survey}
 
 
 def survey_names(settings: Settings) -> list[str]:
@@ -112,18 +94,50 @@ def survey_names(settings: Settings) -> list[str]:
     return list(SURVEY if settings.surveyed else EXCESS if settings.bounds_inferred else ())
 
 
-def _stored_arrays(settings: Settings, parameters: xr.Dataset) -> dict[str, np.ndarray]:
-    names = _all_names(settings)
-    if set(parameters) == {"theta"} and len(names) == 2 + len(SUMS):
-        names = ["theta"]  # as netcal saves it
-    if set(parameters) != set(names):
+def from_sums(method: Method, sums: Arrays, learnt: Arrays | None = None) -> dict[str, np.ndarray]:
+    """The parameters and the count of their cases, with the sums that they come from."""
+    counts = {name: sums[name].astype(np.int64) for name in COUNTS}
+    sums = {name: sums[name] for name in (*SUMS, *method.sums)} | counts
+    own = dict(method.finish(sums) if learnt is None else learnt)
+    if "count" not in own:
+        own["count"] = (sums["n_cases"] - sums["n_missing"]) * ~np.isnan(own["theta"])
+    return {name: np.asarray(own[name]) for name in ("theta", "count", *own)} | sums
+
+
+def check_labels(name: str, method: Method, coords: xr.Coordinates) -> None:
+    """Refuse a dim or coordinate whose name the model needs for a parameter."""
+    kinds = contents(method)
+    names = dict.fromkeys((*kinds, *(dim for kind in kinds.values() for dim in kind.axes)))
+    if taken := [key for key in names if key in coords or key in method.settings.dims]:
+        raise ValueError(f"A model uses the names {taken} itself. Rename these labels of {name!r}.")
+
+
+def _layout(kind: Parameter, settings: Settings, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    dims, shape = (settings.dims, shape) if kind.per_cell else ((), ())
+    return (*kind.axes, *dims), (*kind.axes.values(), *shape)
+
+
+def _stored_method(settings: Settings) -> Method:
+    if settings.method not in METHODS:
+        raise ValueError(f"its method is none of {list(METHODS)}; import any that is your own")
+    if settings.options.keys() != METHODS[settings.method].options.keys():
+        raise ValueError("its options are not those of its method")
+    return METHODS[settings.method](settings)
+
+
+def _stored_arrays(method: Method, parameters: xr.Dataset) -> dict[str, np.ndarray]:
+    settings, kinds = method.settings, contents(method)
+    is_bare = method.is_variance_scaling and not settings.ensemble_size
+    if set(parameters) == {"theta"} and is_bare and len(kinds) == 2 + len(SUMS):
+        kinds = {"theta": kinds["theta"]}  # as netcal saves it
+    if set(parameters) != set(kinds):
         raise ValueError("its parameters are not those of its method")
     if settings.group_dim is not None and settings.group_dim not in parameters.indexes:
         raise ValueError("its groups have no labels")
-    for name in names:
+    for name, kind in kinds.items():
         variable = parameters.variables[name]
-        if variable.dims != (() if name in _SCALARS else settings.dims):
+        if (variable.dims, variable.shape) != _layout(kind, settings, parameters["theta"].shape):
             raise ValueError(f"{name!r} is not on the model's dims")
-        if variable.dtype != (np.int64 if name in _INTEGERS else np.float64):
+        if variable.dtype != kind.dtype:
             raise ValueError(f"{name!r} has the wrong type")
-    return {name: parameters.variables[name].values for name in names}
+    return {name: parameters.variables[name].values for name in kinds}

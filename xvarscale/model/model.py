@@ -10,11 +10,11 @@ from typing import Any
 import xarray as xr
 
 from xvarscale import storage
+from xvarscale.engine.deferred import in_graph, is_lazy
 from xvarscale.model import display
 from xvarscale.model.fitted import Fitted
-from xvarscale.model.settings import Bounds, Period
 from xvarscale.model.survey import bounds_in_force
-from xvarscale.reduce.deferred import in_graph, is_lazy
+from xvarscale.settings import Bounds, Period
 
 
 class Model:
@@ -198,7 +198,9 @@ class Model:
     def __dask_tokenize__(self) -> Any:
         from dask.base import normalize_token
 
-        return normalize_token([(name, *vars(fit).values()) for name, fit in self._fits.items()])
+        return normalize_token(
+            [(name, fit.settings, fit.coords, fit.arrays) for name, fit in self._fits.items()]
+        )
 
     @property
     def __dask_optimize__(self) -> Any:

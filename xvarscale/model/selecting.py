@@ -6,10 +6,11 @@ from typing import Any
 
 import xarray as xr
 
-from xvarscale.forecast import UNNAMED
-from xvarscale.inputs.forecasts import find_forecasts, with_labels
+from xvarscale.align.forecasts import find_forecasts
+from xvarscale.cases import UNNAMED
+from xvarscale.conventions.roles import with_labels
 from xvarscale.model.model import Model, fits_of
-from xvarscale.model.settings import Settings
+from xvarscale.settings import Settings
 
 
 def variables_in(data: xr.Dataset | xr.DataArray, model: Model) -> dict[str, dict[str, Any]]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from xvarscale.model.settings import Bounds, Settings
+from xvarscale.settings import Bounds, Settings
 
 Survey = Mapping[str, Any]
 

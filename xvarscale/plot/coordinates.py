@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from xvarscale.inputs.roles import find_time_roles, meaning
-from xvarscale.inputs.units import units_of
+from xvarscale.conventions.roles import find_time_roles, meaning
+from xvarscale.conventions.units import units_of
 from xvarscale.plot.style import literal, with_units
 
 if TYPE_CHECKING:

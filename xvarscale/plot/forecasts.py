@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.forecast import Data, Forecast
-from xvarscale.inputs import pairing
-from xvarscale.inputs.forecasts import find_forecasts, with_labels
-from xvarscale.inputs.units import units_of
+from xvarscale.align import pairing
+from xvarscale.align.forecasts import find_forecasts
+from xvarscale.cases import Data, Forecast
+from xvarscale.conventions.roles import with_labels
+from xvarscale.conventions.units import units_of
 from xvarscale.model import Model
 from xvarscale.model.selecting import variables_in
 from xvarscale.plot.coordinates import Abscissa
 from xvarscale.plot.style import CALIBRATED, RAW, axes, legend, literal, name_axes, with_units
-from xvarscale.products import quantile
-from xvarscale.verification.request import BINS, Request
+from xvarscale.verbs.products import quantile
+from xvarscale.verbs.request import levels_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -47,7 +48,7 @@ def fan(
     ax
         Where to draw; by default a new figure.
     """
-    widths: np.ndarray = Request.of(None, None, intervals, BINS, None).intervals[::-1]
+    widths: np.ndarray = levels_of(intervals=intervals).intervals[::-1]
     (name, roles), *others = variables_in(data, model).items()
     if others:
         raise ValueError(f"The model is for {list(model)}. Choose one: model[{name!r}].")

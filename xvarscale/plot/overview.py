@@ -14,7 +14,6 @@ from xvarscale.plot.calibration import pit_histogram, rank_histogram, reliabilit
 from xvarscale.plot.coordinates import line_dim, map_coords
 from xvarscale.plot.scores import (
     BINNED,
-    MEANS,
     by_variable,
     forecast_name,
     in_units,
@@ -24,7 +23,8 @@ from xvarscale.plot.scores import (
 from xvarscale.plot.skill import score
 from xvarscale.plot.style import literal, name_axes, pyplot
 from xvarscale.plot.theta import theta_line, theta_map
-from xvarscale.verification.request import USUAL_INTERVAL
+from xvarscale.scores import SCORES
+from xvarscale.verbs.request import USUAL_INTERVAL
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure, SubFigure
@@ -71,7 +71,7 @@ def _theta_for(scores: xr.Dataset, model: Model | None) -> xr.DataArray | None:
 def _block(scores: xr.Dataset, theta: xr.DataArray | None) -> tuple[str, str, list[Panel]]:
     """A variable's title, its line of scores, and its panels."""
     dim = line_dim(scores["count"])
-    scores = pooled(scores, (*MEANS, *BINNED), dim)  # so that lazy scores are computed once
+    scores = pooled(scores, (*SCORES, *BINNED), dim)  # so that lazy scores are computed once
     panels: list[Panel] = []
     if theta is not None and map_coords(theta):
         panels.append(partial(theta_map, theta))

@@ -8,12 +8,8 @@ from typing import Any
 import xarray as xr
 
 from xvarscale.plot.style import literal, look, with_units
+from xvarscale.scores import SCORES
 
-MEANS = (
-    *("crps", "crps_ensemble", "bias", "coverage", "width", "reliability", "pinball"),
-    *("pit_histogram", "rank_histogram"),
-)
-_ROOTS = ("rmse", "spread")
 BINNED = ("binned_spread", "binned_rmse")  # over all cells already
 
 
@@ -58,16 +54,12 @@ def pooled(scores: xr.Dataset, names: Collection[str], keep: Hashable | None = N
     is_pooled = all(scores.sizes[dim] == 1 for dim in cells)
     result = {name: scores[name].sum(cells) for name in ("count", "weight")}
     for name in (name for name in names if name in scores):
-        score = scores[name]
         if name in BINNED:
+            result[name] = scores[name]
+        elif (
+            score := mean(scores[name]) if is_pooled else SCORES[name].pooled(scores, mean)
+        ) is not None:
             result[name] = score
-        elif name in MEANS or is_pooled:
-            result[name] = mean(score)
-        elif name in _ROOTS:
-            result[name] = mean(score**2) ** 0.5
-        elif name == "spread_skill" and "rmse" in scores:
-            expected = (score * scores["rmse"]).fillna(0) ** 2
-            result[name] = (mean(expected) / mean(scores["rmse"] ** 2)) ** 0.5
     return xr.Dataset(result, attrs=scores.attrs).compute()
 
 

@@ -7,17 +7,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from xvarscale.kernels.sums import Partial
 from xvarscale.plot.coordinates import Abscissa, chosen_dim
 from xvarscale.plot.scores import by_variable, forecasts, in_units, long_name, one_variable, pooled
 from xvarscale.plot.style import IDEAL, axes, legend, literal, look, name_axes
-from xvarscale.verification.jackknife import crps_gains
-from xvarscale.verification.request import NETCAL_SCORES, SCORES
+from xvarscale.scores import SCORES
+from xvarscale.scores.gains import crps_gains
+from xvarscale.verbs.request import levels_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_OUTPUTS = {name: kind for name, kind in (SCORES | NETCAL_SCORES).items() if kind.dim is None}
 _WORDS = {
     "crps_ensemble": "Ensemble CRPS",
     "bias": "Bias",
@@ -45,8 +44,8 @@ def score(
     ax
         Where to draw; by default a new figure.
     """
-    if name not in _OUTPUTS:
-        raise ValueError(f"name must be one of {list(_OUTPUTS)}, not {name!r}.")
+    if name not in (names := [key for key, kind in SCORES.items() if not kind(levels_of()).axes]):
+        raise ValueError(f"name must be one of {names}, not {name!r}.")
     scores = one_variable(scores, name)
     along = chosen_dim(scores["count"], dim, f"The score {name!r}")
     scores = pooled(scores, [name], along)
@@ -61,7 +60,7 @@ def score(
     if name not in ("bias", "nll"):
         ax.set_ylim(0, 1.05 * ax.get_ylim()[1])
     words = _WORDS.get(name, name.upper())
-    label = in_units(words, scores, _OUTPUTS[name].power)
+    label = in_units(words, scores, SCORES[name].power)
     name_axes(ax, f"{words}\n{long_name(scores)}", x.label, label)
     legend(ax)
     return ax
@@ -123,5 +122,6 @@ def _over_cells(scores: xr.Dataset) -> dict[str, np.ndarray]:
     weight = scores["fold_weight"]
     totals = xr.Dataset({"crps": scores["fold_crps"] * weight, "weight": weight})
     totals = totals.sum(scores["count"].dims).transpose("fold", "forecast").compute()
-    sums = {name: totals[name].values for name in ("crps", "weight")}
-    return crps_gains(scores.attrs["confidence"], Partial(np.arange(totals.sizes["fold"]), sums))
+    return dict(
+        crps_gains(totals["crps"].values, totals["weight"].values, scores.attrs["confidence"])
+    )

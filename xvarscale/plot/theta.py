@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.inputs.roles import meaning
+from xvarscale.conventions.roles import meaning
 from xvarscale.model import Model
 from xvarscale.plot.coordinates import Abscissa, chosen_dim, map_coords, numbers
 from xvarscale.plot.style import CALIBRATED, IDEAL, axes, legend, literal, name_axes, pyplot

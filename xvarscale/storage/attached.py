@@ -14,7 +14,7 @@ from typing import Any, Literal
 import xarray as xr
 
 from xvarscale._compat import NETCDF_LOCK
-from xvarscale.forecast import UNNAMED
+from xvarscale.cases import UNNAMED
 from xvarscale.storage import attributes
 from xvarscale.storage.atomic import locked, replacing
 from xvarscale.storage.errors import Refusal

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from xvarscale.forecast import UNNAMED
+from xvarscale.cases import UNNAMED
 from xvarscale.storage import inert_pickle, netcal, schema
 from xvarscale.storage.errors import Refusal, require, require_within
 from xvarscale.storage.inert_pickle import Call

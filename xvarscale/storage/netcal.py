@@ -10,11 +10,11 @@ import xarray as xr
 
 from xvarscale.storage.errors import require
 from xvarscale.storage.inert_pickle import Call
+from xvarscale.storage.migration import netcal_settings
 from xvarscale.storage.schema import Record
 
 WEIGHT = "_weight"
 MAX_WEIGHTS = 100_000  # as a list of floats, more would slow `torch.load` for everyone
-_PLAIN_METHODS = ("auto", "nll")  # those that netcal may apply, as a factor on the stddev
 DEFAULTS = {
     "detection": False,
     "num_classes": None,
@@ -39,15 +39,14 @@ def unlabelled_record(theta: np.ndarray) -> Record:
     theta = theta.squeeze()  # as netcal does with its input; one θ then applies on any grid
     dims = feature_dims(theta.ndim)
     parameters = xr.Dataset({"theta": (dims, np.array(theta, np.float64))})
-    return Record({"method": "nll", "feature": dims}, parameters)
+    return Record(netcal_settings(dims), parameters, is_plain=True)
 
 
 def weight_of(records: Mapping[str, Record]) -> np.ndarray | None:
     """θ as netcal keeps it, with a leading axis of one, or None if netcal cannot apply it."""
-    (settings, parameters), *others = records.values()
-    theta = parameters["theta"]
-    is_plain = settings.get("method") in _PLAIN_METHODS and settings.get("groupby") is None
-    if others or not is_plain or theta.size > MAX_WEIGHTS:
+    record, *others = records.values()
+    theta = record.parameters["theta"]
+    if others or not record.is_plain or theta.size > MAX_WEIGHTS:
         return None
     from_arrays = theta.ndim > 1 and list(theta.dims) == feature_dims(theta.ndim)
     return theta.values[np.newaxis] if from_arrays else theta.values.reshape(1, -1)

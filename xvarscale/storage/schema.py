@@ -14,8 +14,9 @@ import xarray as xr
 
 from xvarscale.storage import labels
 from xvarscale.storage.errors import Refusal, require, require_within
+from xvarscale.storage.migration import migrated
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_CELLS = 250_000_000  # of one parameter: 2 GB, which a classic netCDF variable can hold
 MAX_DESCRIPTION = 256 * 2**20  # characters of settings and labels
 MAX_VARIABLES = 1000  # parameters and coordinates of one forecast variable
@@ -26,6 +27,7 @@ class Record(NamedTuple):
 
     settings: dict[str, Any]  # JSON-able
     parameters: xr.Dataset  # computed, with `theta` among them
+    is_plain: bool = False  # whether netcal may apply its θ
 
 
 class Packed(NamedTuple):
@@ -50,6 +52,8 @@ def pack(name: str, record: Record) -> Packed:
         if (array := _as_stored(key, dataset)) is not None
     }
     content = {
+        "version": FORMAT_VERSION,
+        "is_plain": record.is_plain,
         "name": name,
         "settings": record.settings,
         "attrs": _encode_attrs(dataset.attrs),
@@ -70,7 +74,8 @@ def unpack(packed: Packed) -> tuple[str, Record]:
     """Check what a carrier held, and rebuild its name and record."""
     require_within(len(packed.description), MAX_DESCRIPTION, "characters of labels")
     require(checksum(packed.description, packed.arrays) == packed.checksum, "wrong checksum")
-    content = json.loads(packed.description)
+    content = migrated(json.loads(packed.description))
+    check_version(content["version"])
     name, settings = content["name"], content["settings"]
     require(isinstance(name, str) and isinstance(settings, dict), "no name or settings")
     entries = [*content["parameters"], *content["coordinates"]]
@@ -83,7 +88,7 @@ def unpack(packed: Packed) -> tuple[str, Record]:
     coordinates = _rebuild_coordinates(content["coordinates"])
     dataset = xr.Dataset(parameters, coordinates, _decode_attrs(content["attrs"]))
     require("theta" in dataset.data_vars, "no theta")
-    return name, Record(settings, dataset)
+    return name, Record(settings, dataset, content["is_plain"] is True)
 
 
 def unpack_all(models: Iterable[Packed]) -> dict[str, Record]:

@@ -1,96 +1,72 @@
-"""Ensemble model output statistics, with each cell drawn toward the others as its data require.
-
-`local` fits each cell alone, `pooling` blends that with a fit through all cells, and `tuning`
-chooses the blend on start times that were left out. `stages` runs these over blocks of cells.
-"""
+"""Ensemble model output statistics: mean = intercept + slope · m, variance = floor + θ² v."""
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
-from xvarscale.kernels.threads import cores
-from xvarscale.methods.emos.cases import usable
-from xvarscale.methods.emos.layout import Layout, Timetable, unravel
-from xvarscale.methods.emos.limits import Bounds
-from xvarscale.methods.emos.stages import PARAMETERS, calibrate_cells, learn_pools
+from xvarscale.align.periods import start_numbers
+from xvarscale.cases import Cases
+from xvarscale.distributions import Distribution, ScaledEnsemble
+from xvarscale.engine import Block
+from xvarscale.engine.deferred import later
+from xvarscale.methods import ratio
+from xvarscale.methods.ensemble_size import convertible, squared_theta
+from xvarscale.methods.method import Arrays, Method, Parameter
 
-__all__ = ["fit"]
-
-
-def fit(
-    mean: xr.Variable,
-    variance: xr.Variable,
-    observed: xr.Variable,
-    weight: xr.Variable | None,
-    *,
-    sample: tuple[str, ...],
-    feature: tuple[str, ...],
-    start: xr.Variable,
-    membership: xr.Variable | None,
-    bounds: Bounds,
-) -> dict[str, Any]:
-    """Fit ``mean = intercept + slope * m`` and ``stddev = sqrt(floor + theta**2 * v)``.
-
-    Parameters
-    ----------
-    mean, variance, observed
-        Each case's ensemble moments and observation, over the sample and feature dims.
-    weight
-        Relative weights over some of those dims. Zero or NaN leaves a case out.
-    sample, feature
-        The dims to fit over, and those whose cells get their own parameters.
-    start
-        Numbers the start times in order, over some of the sample dims.
-    membership
-        Over a group dim and some sample dims: the cases that train each group.
-    bounds
-        Physical limits. An ensemble wholly at one gets its observed chance of leaving it.
-
-    Returns
-    -------
-    dict
-        The four parameters over ``([group,] *feature)``, NaN for a cell without usable cases, and
-        under ``pooled_<name>`` those for a cell never seen. Dask arrays if any input is one.
-    """
-    cells, cases = ({dim: mean.sizes[dim] for dim in sorted(dims)} for dims in (feature, sample))
-    timetable = Timetable(Layout(cells, cases), start, membership)
-    given = [field for field in (mean, variance, observed, weight) if field is not None]
-    parameters: Any
-    unseen: Any
-    if any(field.chunks is not None for field in given):
-        from xvarscale.methods.emos.lazy import fit_lazily
-
-        parameters, unseen = fit_lazily(given, timetable, bounds)
-    else:
-        fields = [field.set_dims(cells | cases).values for field in given]
-        parameters, unseen = _fit_in_memory(fields, timetable, bounds)
-    parameters = parameters.transpose(0, 1, *(2 + list(cells).index(dim) for dim in feature))
-    fitted = {}
-    for index, name in enumerate(PARAMETERS):
-        fitted[name] = parameters[index, 0, ...] if membership is None else parameters[index]
-        fitted[f"pooled_{name}"] = unseen[index, ...]
-    return fitted
+_OWN = {
+    "intercept": Parameter("calibrated mean of a forecast of 0"),
+    "slope": Parameter("factor on the mean"),
+    "floor": Parameter("calibrated variance of a forecast without spread"),
+}
+_NAMES = ("theta", *_OWN)
 
 
-def _fit_in_memory(
-    fields: list[np.ndarray], timetable: Timetable, bounds: Bounds
-) -> tuple[np.ndarray, np.ndarray]:
-    layout = timetable.layout
+class EMOS(Method):
+    name, follows_from_sums, corrects_mean = "emos", False, True
 
-    def read(cells: np.ndarray) -> np.ndarray:
-        index = unravel(cells, layout.feature)
-        block = np.empty((len(fields), cells.size, layout.case_count))
-        for row, field in zip(block, fields, strict=True):
-            row[...] = field[index].reshape(row.shape)
-        return block
+    @property
+    def parameters(self) -> dict[str, Parameter]:
+        pooled = {
+            f"pooled_{name}": Parameter(f"{name} for an untrained cell", per_cell=False)
+            for name in _NAMES
+        }
+        return super().parameters | _OWN | pooled
 
-    if layout.stride > 1:
-        kept: Any = (..., *layout.case_index)
-        fields = [field[kept] for field in fields]
-    has_cases = usable(*fields).any(axis=tuple(range(len(layout.feature), fields[0].ndim))).ravel()
-    pools = learn_pools(read(layout.tuning_cells(has_cases)), timetable, bounds, cores())
-    parameters = calibrate_cells(read, layout.cell_count, pools, timetable, cores())
-    return parameters.reshape(*parameters.shape[:2], *layout.feature.values()), pools.unseen
+    def learn(self, cases: Cases, bounds: Any) -> Any:
+        from xvarscale.methods.emos.fitting import fit
+
+        moments: Any = cases.forecast
+        fitted = fit(
+            moments.values.variable,
+            moments.spread.variable,
+            cases.observed,
+            cases.weight,
+            sample=cases.sample,
+            feature=cases.feature,
+            start=start_numbers(cases),
+            membership=None if cases.groups is None else cases.groups.membership(),
+            bounds=self.settings.bounds if self.settings.bounds_named else None,
+        )
+        return later(partial(_named, list(fitted)), *fitted.values())
+
+    def pooled(self, arrays: Arrays, sums: Arrays) -> Arrays:
+        return {name: arrays[f"pooled_{name}"] for name in _NAMES}
+
+    def coefficients(self, arrays: Arrays, *, for_members: bool) -> Arrays:
+        own = {name: arrays[name] for name in _NAMES}
+        if (size := self.settings.ensemble_size) is None:
+            return own
+        trained = np.nan_to_num(ratio.trained_size(arrays), nan=size)  # where all spreads were 0
+        return {**own, **convertible(arrays["theta"], trained, ratio.LOST_DEGREES)}
+
+    def predict(self, coefficients: Arrays, block: Block) -> Distribution:
+        location = coefficients["intercept"] + coefficients["slope"] * block.mean
+        variance = coefficients["floor"] + squared_theta(coefficients, block.size) * block.variance
+        return ScaledEnsemble(location, np.sqrt(variance))
+
+
+def _named(names: list[str], *values: Any) -> Arrays:
+    return dict(zip(names, map(np.asarray, values), strict=True))

@@ -15,12 +15,12 @@ from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArraySliceDep
 
+from xvarscale.engine.spilling import is_worth_spilling
 from xvarscale.kernels.threads import cores
 from xvarscale.methods.emos.layout import Timetable
 from xvarscale.methods.emos.limits import Bounds
 from xvarscale.methods.emos.pieces import Piece, Strip
 from xvarscale.methods.emos.stages import PARAMETERS, Pools, calibrate_cells, learn_pools
-from xvarscale.reduce.spilling import is_worth_spilling
 
 BUNDLE_BYTES = 2**26  # of neighbouring pieces that are cut into strips together
 SLAB_BYTES = 2**27  # of strips that one task fits

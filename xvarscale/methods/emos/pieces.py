@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xvarscale.engine.spilling import Spilled
 from xvarscale.methods.emos.cases import usable
 from xvarscale.methods.emos.layout import Layout
-from xvarscale.reduce.spilling import Spilled
 
 
 class Sample(NamedTuple):

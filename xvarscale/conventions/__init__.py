@@ -1,0 +1,1 @@
+"""What labels and attributes mean: roles, units, calendars and projections."""

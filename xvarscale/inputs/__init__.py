@@ -1,1 +1,0 @@
-"""Reading labels: roles, pairing, units and archives."""

@@ -1,0 +1,1 @@
+"""From files to Datasets, and from stored numbers to values."""

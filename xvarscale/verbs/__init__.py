@@ -1,0 +1,1 @@
+"""What users ask for, a file each, and the steps that those share."""

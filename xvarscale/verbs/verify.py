@@ -1,0 +1,146 @@
+"""``verify``: scoring forecasts, raw and under a model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import xarray as xr
+
+from xvarscale.align import pairing
+from xvarscale.align.forecasts import as_names
+from xvarscale.align.periods import share_times, training_periods
+from xvarscale.align.predictors import with_predictors
+from xvarscale.cases import Cases
+from xvarscale.engine.deferred import is_lazy
+from xvarscale.model import Fitted, Model
+from xvarscale.model.attaching import attached_model, has_model
+from xvarscale.model.fitted import LEDGER
+from xvarscale.model.model import fits_of
+from xvarscale.model.selecting import variables_in
+from xvarscale.scores import Score
+from xvarscale.settings import Bounds, bounds_array
+from xvarscale.verbs.applying import apply_fit, read_again
+from xvarscale.verbs.bounds import check_bounds, given_bounds
+from xvarscale.verbs.counting import layout_of, without_repeats
+from xvarscale.verbs.fit import with_weights
+from xvarscale.verbs.request import chosen_scores, levels_of
+from xvarscale.verbs.results import check_dims, gathered, labelled
+from xvarscale.verbs.scoring import score
+
+
+def verify(
+    data: xr.Dataset | xr.DataArray,
+    target: Any,
+    model: Model | None,
+    *,
+    scores: str | Sequence[str] | None,
+    quantiles: Any,
+    intervals: Any,
+    bins: int,
+    weights: xr.DataArray | None,
+    bounds: Any,
+    fallback: str | None,
+    convert: bool,
+    **roles: Any,
+) -> xr.Dataset:
+    """Score every forecast variable. The accessor's ``verify`` documents the arguments."""
+    if options := [key for key in roles if key in ("method", "groupby", "window")]:
+        raise TypeError(f"{options} are options of `fit`. Pass `verify` the model that it gives.")
+    if model is None and has_model(data):
+        model = attached_model(data)
+    matches: list[tuple[Cases, Fitted | None]]
+    if model is None:
+        matches = [(cases, None) for cases in pairing.pair(data, target, **roles)]
+    else:
+        matches = list(_pair_modelled(data, target, model, roles))
+    names = [cases.forecast.name for cases, _ in matches]
+    check_bounds(bounds, names)
+    moments = [cases.forecast.name for cases, _ in matches if cases.forecast.realization is None]
+    why_no_members = f"{moments} is a mean and a spread. Use 'crps' and 'pit_histogram'"
+    kinds = chosen_scores(scores, {"members": why_no_members} if moments else {})
+    levels, results = levels_of(quantiles, intervals, bins), {}
+    for name, (paired, fit) in zip(names, matches, strict=True):
+        cases = with_weights(without_repeats(paired), weights)
+        size = cases.forecast.ensemble_size or 0
+        measures = [kind(replace(levels, ensemble_size=size)) for kind in kinds]
+        check_dims(name, cases.feature, measures)
+        limits, labels = given_bounds(bounds, name), ["raw"]
+        if fit is None:
+            variables = score(cases, measures, [], [], {"bounds": tuple(bounds_array(limits))})
+        else:
+            cases = read_again(with_predictors(cases, fit.method.predictors, data), fit)
+            variables = _with_model(
+                cases, fit, measures, limits, fallback=fallback, convert=convert
+            )
+            labels.append("calibrated")
+        results[name] = labelled(variables, cases.forecast, measures, cases.cells, labels)
+    result = gathered(results, "verify")
+    if seen := [
+        cases.forecast.name for cases, fit in matches if fit and _was_trained_on(cases, fit)
+    ]:
+        result.attrs["in_sample"] = f"{', '.join(seen)}: scored on starts that trained the model"
+    return result
+
+
+def _was_trained_on(cases: Cases, fit: Fitted) -> bool:
+    if not share_times(fit.settings.periods, training_periods(cases)):
+        return False
+    ledger = () if is_lazy(fit.arrays) else fit.arrays.get(LEDGER, ())
+    if not ledger or not (layout := layout_of(cases)):
+        return True
+    return any((sheet.patterns_at(layout.starts) >= 0).any() for sheet in ledger)
+
+
+def _pair_modelled(
+    data: xr.Dataset | xr.DataArray, target: Any, model: Model, roles: dict[str, Any]
+) -> list[tuple[Cases, Fitted]]:
+    """Cases the model's variables, with the roles that it remembers unless others are given."""
+    fits, given = fits_of(model), {key: value for key, value in roles.items() if value is not None}
+    is_mapping = isinstance(target, Mapping) and not isinstance(target, xr.Dataset)
+    if "variables" in given and set(as_names(given["variables"], "variables")) <= set(fits):
+        model = Model({name: fits[name] for name in as_names(given.pop("variables"), "variables")})
+    elif is_mapping and set(target) <= set(fits):
+        model = Model({name: fits[name] for name in target})
+    if given.keys() & {"variables", "mean", "stddev", "variance"}:  # known by other names here
+        if len(model) > 1:
+            raise KeyError(f"The model is for {list(model)}. Name some of them in variables=.")
+        selections: dict[str, dict[str, Any]] = {name: {} for name in model}
+    else:
+        selections = variables_in(data, model)
+    matches = []
+    for name, selection in selections.items():
+        options = selection | _remembered_roles(data, name, fits[name], given) | given
+        own_target = {name: target[name]} if is_mapping and name in target else target
+        cases, *others = pairing.pair(data, own_target, **options)
+        if others:
+            raise KeyError(f"The model is for {list(model)}. Name some of them in variables=.")
+        matches.append((cases, fits[name]))
+    return matches
+
+
+def _remembered_roles(
+    data: xr.Dataset | xr.DataArray, name: str, fit: Fitted, given: dict[str, Any]
+) -> dict[str, Any]:
+    settings, roles = fit.settings, dict[str, Any]()
+    settings.check_valid_time(name, given)
+    if settings.valid_time:
+        roles["valid_time"] = settings.valid_time
+    has_same_names = all(dim in data.dims or dim in data.coords for dim in settings.feature)
+    if has_same_names and "sample" not in given:
+        roles["feature"] = [dim for dim in settings.feature if dim in data.dims]
+    return roles
+
+
+def _with_model(
+    cases: Cases, fit: Fitted, measures: list[Score], bounds: Bounds | None, **options: Any
+) -> dict[str, xr.Variable]:
+    """Score the distribution of `transform` and the members of `rescale`."""
+    applied = apply_fit(cases, fit, bounds=bounds, **options)
+    operands, of_members = applied.operands | {"bounds": applied.bounds}, []
+    if any(measure.needs == "members" for measure in measures):
+        options |= {"bounds": bounds, "known": applied.placement}
+        members = apply_fit(cases, fit, for_members=True, **options)
+        operands, of_members = operands | members.operands, [members.calibration]
+    return score(cases, measures, [applied.calibration], of_members, operands)
