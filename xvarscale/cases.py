@@ -19,7 +19,7 @@ CALIBRATED = "varscale_calibrated"  # the attribute that marks an output, and na
 
 @dataclass(frozen=True, eq=False)
 class Forecast:
-    """One forecast variable, as members or as a mean with a spread.
+    """One forecast variable, as members, as a mean with a spread, or deterministic.
 
     Its arrays are backed by NumPy or Dask, never by an unread file.
     """
@@ -34,6 +34,11 @@ class Forecast:
     def case_dims(self) -> tuple[str, ...]:
         """Every dim but the member dim, in the order of ``values``."""
         return tuple(str(dim) for dim in self.values.dims if dim != self.realization)
+
+    @property
+    def is_deterministic(self) -> bool:
+        """Whether it has neither members nor a spread."""
+        return self.realization is None and self.spread is None
 
     @property
     def ensemble_size(self) -> int | None:
@@ -86,6 +91,7 @@ class Cases:
     valid_time: xr.Variable | None = None  # when it verifies
     has_observation: xr.Variable | None = None  # by time label alone; None if all have one
     observed_attrs: dict[Any, Any] = field(default_factory=dict)
+    shares_observations: bool = False  # whether cases with one valid time were given the same one
     weight: xr.Variable | None = None
     groups: Groups | None = None
     predictors: dict[str, xr.Variable] = field(default_factory=dict)

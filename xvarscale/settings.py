@@ -24,6 +24,7 @@ class Settings:
     mean: str | None = None  # with `spread`, the variables of a forecast given as moments
     spread: str | None = None
     spread_is_variance: bool = False
+    deterministic: bool = False
     units: str | None = None
     bounds: Bounds | None = None
     bounds_inferred: bool = False  # if so, they apply only where the observations respect them
@@ -128,6 +129,6 @@ _IS_VALID = {
     "periods": _is_tuple_of(_is_period),
     **dict.fromkeys(("feature", "sample"), _is_tuple_of(_is_a(str))),
     **dict.fromkeys(("ensemble_size", "window", "cycle"), _is_count),
-    **dict.fromkeys(("spread_is_variance", "weighted", "surveyed"), _is_a(bool)),
+    **dict.fromkeys(("spread_is_variance", "deterministic", "weighted", "surveyed"), _is_a(bool)),
     **dict.fromkeys(("bounds_inferred", "bounds_named"), _is_a(bool)),
 }

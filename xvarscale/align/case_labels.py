@@ -14,6 +14,7 @@ from xvarscale.align.times import (
     forecast_times,
     given_times,
     shared_by_members,
+    with_valid_times_at_hand,
 )
 from xvarscale.cases import Forecast
 from xvarscale.conventions.coordinates import OWN_SCALARS, Labels
@@ -67,6 +68,15 @@ def study(
         expanded = Labels.of(values, owner).without([member])
     cells = label_cells(values, expanded, sample, feature)
     return CaseLabels(cases, sample, feature, scalars, cells, start, valid)
+
+
+def times_of(forecast: Forecast) -> tuple[xr.Variable | None, xr.Variable | None]:
+    """The start and the valid times, as far as the forecast's own labels tell them."""
+    labels = Labels.of(with_valid_times_at_hand(forecast.values), f"forecast {forecast.name!r}")
+    valid, start = _valid_times(forecast, labels, None), labels.coords.get(labels.roles.start)
+    if start is not None:
+        start = shared_by_members(decoded(start), forecast.realization)
+    return start, None if isinstance(valid, UnknownTimeError) else valid
 
 
 def _valid_times(

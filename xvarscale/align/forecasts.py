@@ -30,6 +30,7 @@ def find_forecasts(
     variance: str | None = None,
     realization: str | None = None,
     exclude: Collection[Hashable] = (),
+    deterministic: bool = False,
 ) -> list[Forecast]:
     """The forecasts in `data`, ready for the kernels.
 
@@ -46,6 +47,8 @@ def find_forecasts(
         The member dim, where it is not detected.
     exclude
         Variables that are not forecasts.
+    deterministic
+        Whether a variable without members or a spread is a forecast, if it is named or alone.
     """
     names = None if variables is None else as_names(variables, "variables")
     if names == []:
@@ -58,7 +61,8 @@ def find_forecasts(
         name = UNNAMED if data.name is None else str(data.name)
         if names not in (None, [name]):
             raise KeyError(f"variables={names}, but the only forecast here is {name!r}")
-        return _without_directions([_members(name, data, find_realization(data, realization))])
+        dim = find_realization(data, realization)
+        return _without_directions([_members(name, data, dim, deterministic)])
 
     if any(name is not None for name in named_moments.values()):
         forecast = _named_moments(data, mean, stddev, variance)
@@ -69,8 +73,10 @@ def find_forecasts(
             )
         return _without_directions([forecast])
     if names is None:
-        return _without_directions(_every_forecast(data, realization, exclude))
-    return _without_directions([_named_forecast(data, name, realization) for name in names])
+        return _without_directions(_every_forecast(data, realization, exclude, deterministic))
+    return _without_directions(
+        [_named_forecast(data, name, realization, deterministic) for name in names]
+    )
 
 
 def _without_directions(forecasts: list[Forecast]) -> list[Forecast]:
@@ -96,7 +102,7 @@ def as_names(names: str | Iterable[str], argument: str) -> list[str]:
 
 
 def _every_forecast(
-    data: xr.Dataset, realization: str | None, exclude: Collection[Hashable]
+    data: xr.Dataset, realization: str | None, exclude: Collection[Hashable], deterministic: bool
 ) -> list[Forecast]:
     dim = find_realization(data, realization)
     skipped = {*exclude, *_auxiliary(data)}
@@ -106,9 +112,11 @@ def _every_forecast(
     fields = [n for n in members if offered[n].ndim > 1 and offered[n].dtype.kind not in "mM"]
     means = [str(name) for name in offered if name not in members and _spreads_of(data, name)]
     if fields or (members and not means):
-        return [_members(str(name), data[name], dim) for name in fields or members]
+        return [_members(str(name), data[name], dim, deterministic) for name in fields or members]
     if means:
         return [_named_moments(data, name, None, None) for name in means]
+    if deterministic and len(alone := [name for name in offered if offered[name].ndim]) == 1:
+        return [_members(str(alone[0]), data[alone[0]], None, deterministic)]
     raise _no_members(data, f"none of the variables {list(offered)} is a forecast")
 
 
@@ -123,18 +131,20 @@ def _auxiliary(data: xr.Dataset) -> Iterator[Hashable]:
             yield name
 
 
-def _named_forecast(data: xr.Dataset, name: str, realization: str | None) -> Forecast:
+def _named_forecast(
+    data: xr.Dataset, name: str, realization: str | None, deterministic: bool
+) -> Forecast:
     if name in data.data_vars:
         array = data[name]
         dim = find_realization(array, realization if realization in array.dims else None)
         if realization is not None and dim != realization and not _spreads_of(data, name):
             dim = find_realization(array, realization)
         if dim is not None:
-            return _members(name, array, dim)
+            return _members(name, array, dim, deterministic)
     for mean in (name, f"{name}_mean"):
         if mean in data.data_vars and _spreads_of(data, mean):
             return _named_moments(data, mean, None, None)
-    return _members(name, variable_of(data, name, "variables"), None)
+    return _members(name, variable_of(data, name, "variables"), None, deterministic)
 
 
 def variable_of(data: xr.Dataset, name: Hashable, argument: str) -> xr.DataArray:
@@ -144,7 +154,10 @@ def variable_of(data: xr.Dataset, name: Hashable, argument: str) -> xr.DataArray
     return data[name]
 
 
-def _members(name: str, array: xr.DataArray, dim: str | None) -> Forecast:
+def _members(name: str, array: xr.DataArray, dim: str | None, deterministic: bool) -> Forecast:
+    if deterministic and array.sizes.get(dim, 1) == 1:
+        single = array if dim is None else array.isel({dim: 0}, drop=True)
+        return Forecast(name, readable(single, None, f"forecast {name!r}", is_forecast=True))
     if dim is None:
         raise _no_members(array, f"{name!r} has no member dim")
     if array.sizes[dim] < 2:
@@ -161,7 +174,8 @@ def _no_members(obj: xr.Dataset | xr.DataArray, problem: str) -> ValueError:
             problem += f" ({name!r} is a scalar, so this is a single member)"
     return ValueError(
         f"{problem}. Say which of the dims {list(obj.sizes)} runs over two or more members with "
-        "realization=, or name the moments in a Dataset with mean= and stddev= or variance="
+        "realization=, or name the moments in a Dataset with mean= and stddev= or variance=. A "
+        "deterministic forecast needs method='emos', and its name in variables="
     )
 
 

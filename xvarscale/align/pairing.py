@@ -57,6 +57,8 @@ def pair(
     sample: str | Iterable[str] | None = None,
     feature: str | Iterable[str] | None = None,
     valid_time: str | xr.DataArray | None = None,
+    predictors: Iterable[str] = (),
+    deterministic: bool = False,
 ) -> list[Cases]:
     """Find the forecasts in `data` and put their observations on the same cases.
 
@@ -80,7 +82,8 @@ def pair(
         stddev=stddev,
         variance=variance,
         realization=realization,
-        exclude=exclude,
+        exclude={*exclude, *predictors},
+        deterministic=deterministic,
     )
     samples = None if sample is None else as_names(sample, "sample")
     features = None if feature is None else as_names(feature, "feature")
@@ -125,6 +128,8 @@ def pair(
             if not match.records and valid_time is None:
                 check_not_at_start(forecast, cases, values)
         pairs.append(_pair(forecast, cases, values, units, present, observed.attrs, shared))
+        if windows is not None or match.records:
+            pairs[-1] = dataclasses.replace(pairs[-1], shares_observations=True)
         check_same_days(pairs[-1], ours)
     return pairs
 

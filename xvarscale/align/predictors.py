@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
+import numpy as np
 import xarray as xr
 
+from xvarscale.align.case_labels import times_of
 from xvarscale.cases import Cases, Forecast
+from xvarscale.conventions import calendars
+from xvarscale.conventions.roles import holds_dates
 from xvarscale.conventions.units import conversion_between
 from xvarscale.engine import as_moments
 from xvarscale.io.decoding import converted, readable
@@ -44,11 +48,49 @@ class Field(Predictor):
         ensemble = Forecast(self.source, readable(array, member, what), member)
         values = ensemble.values.variable
         if member is not None:
-            moments = cases.once((what, id(data)), lambda: as_moments(Cases(ensemble)).forecast)
+            moments = cases.once(what, lambda: as_moments(Cases(ensemble)).forecast)
             values = moments.values.variable
             if self.statistic == "stddev":
                 values, offset = moments.spread.variable**0.5, 0.0  # type: ignore[union-attr]
         return values if (scale, offset) == (1, 0) else converted(values, scale, offset)
+
+
+@dataclass(frozen=True)
+class TimeOfYear(Predictor):
+    """The share of the year that has passed at the valid time or, if that is unknown, the start."""
+
+    def of(self, cases: Cases, data: xr.Dataset | xr.DataArray) -> xr.Variable:
+        return _of_dates(calendars.share_of_year, _times(cases)[::-1])
+
+
+@dataclass(frozen=True)
+class StartTimeOfYear(Predictor):
+    """The share of the year that has passed at the start."""
+
+    def of(self, cases: Cases, data: xr.Dataset | xr.DataArray) -> xr.Variable:
+        return _of_dates(calendars.share_of_year, _times(cases))
+
+
+@dataclass(frozen=True)
+class StartHour(Predictor):
+    """The hour of the start, which tells the cycles of a day apart."""
+
+    def of(self, cases: Cases, data: xr.Dataset | xr.DataArray) -> xr.Variable:
+        return _of_dates(calendars.hour_of_day, _times(cases))
+
+
+def _times(cases: Cases) -> tuple[xr.Variable | None, ...]:
+    return cases.once("own times", lambda: times_of(cases.forecast))
+
+
+def _of_dates(
+    function: Callable[[np.ndarray], np.ndarray], choices: Iterable[xr.Variable | None]
+) -> xr.Variable:
+    """``function`` of the first that holds dates."""
+    for times in choices:
+        if times is not None and holds_dates(times):
+            return xr.Variable(times.dims, function(times.values))
+    return xr.Variable((), np.nan)
 
 
 def find_fields(names: Iterable[str], cases: Cases, data: xr.Dataset | xr.DataArray) -> list[Field]:

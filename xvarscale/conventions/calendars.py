@@ -87,6 +87,18 @@ def _stamp(date: Any) -> int:
     return (date.year * 12 + date.month - 1) * _MONTH_MS + into_month
 
 
+def share_of_year(values: np.ndarray) -> np.ndarray:
+    """How far into its year each date lies, from 0 to 1, with twelve equal months."""
+    counted = stamps(values)
+    return np.where(counted == NO_STAMP, np.nan, counted % (12 * _MONTH_MS) / (12 * _MONTH_MS))
+
+
+def hour_of_day(values: np.ndarray) -> np.ndarray:
+    """The hour of each date, with its fraction."""
+    counted = stamps(values)
+    return np.where(counted == NO_STAMP, np.nan, counted % DAY_MS * 24 / DAY_MS)
+
+
 def milliseconds(values: np.ndarray) -> np.ndarray:
     """Dates as the time since 1970 in their own calendar, in floats; NaN where there is none."""
     if values.dtype.kind == "M":

@@ -53,9 +53,10 @@ class Blocks:
 
     def __init__(self, cases: Cases, operands: Operands):
         self.forecast = forecast = cases.forecast
+        spread = xr.Variable((), 0.0) if forecast.is_deterministic else None
         given = {
             "values": forecast.values.variable,
-            "spread": None if forecast.spread is None else forecast.spread.variable,
+            "spread": spread if forecast.spread is None else forecast.spread.variable,
             "size": forecast.size if isinstance(forecast, EnsembleMoments) else None,
             **cases.operands,
             **operands,

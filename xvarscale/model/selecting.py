@@ -40,4 +40,6 @@ def variables_in(data: xr.Dataset | xr.DataArray, model: Model) -> dict[str, dic
 
 
 def _member_dim(data: xr.Dataset | xr.DataArray, settings: Settings) -> dict[str, Any]:
+    if settings.deterministic:
+        return {"deterministic": True}
     return {"realization": settings.realization} if settings.realization in data.dims else {}

@@ -70,9 +70,10 @@ def prepare_all(
     options = {key: value for key, value in options.items() if value is not None}
     roles = {key: options.pop(key) for key in ROLES if key in options}
     own = _method_options(kinds, options)
-    paired = pairing.pair(data, target, **roles)
-    check_bounds(options.get("bounds"), [cases.forecast.name for cases in paired])
     names = as_names(options.pop("predictors", []), "predictors")
+    deterministic = any(kind.takes_predictors for kind in kinds)
+    paired = pairing.pair(data, target, predictors=names, deterministic=deterministic, **roles)
+    check_bounds(options.get("bounds"), [cases.forecast.name for cases in paired])
     options["window"] = usual_window(options.get("groupby"), options.get("window"))
     trainings = []
     for given in paired:
@@ -143,6 +144,7 @@ def prepare(
         mean=None if forecast.spread is None else str(values.name),
         spread=None if forecast.spread is None else str(forecast.spread.name),
         spread_is_variance=forecast.spread_is_variance,
+        deterministic=forecast.is_deterministic,
         units=str(values.attrs["units"]) if "units" in values.attrs else None,
         groupby=groupby,
         group_dim=None if cases.groups is None else cases.groups.dim,

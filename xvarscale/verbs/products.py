@@ -92,7 +92,7 @@ def _members(applied: Applied) -> xr.Variable:
     forecast = applied.forecast
     if forecast.realization is None:
         raise ValueError(
-            f"{forecast.name!r} is a mean and a spread, so it has no members. Use `transform`."
+            f"{forecast.name!r} has no members to rescale. Use `transform` or `quantile`."
         )
     dtype = float_dtype(forecast.values)
     (members,) = applied.run(Calibration.write_members, [dtype], per_member=True)

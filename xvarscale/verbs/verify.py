@@ -52,7 +52,9 @@ def verify(
         model = attached_model(data)
     matches: list[tuple[Cases, Fitted | None]]
     if model is None:
-        matches = [(cases, None) for cases in pairing.pair(data, target, **roles)]
+        matches = [
+            (cases, None) for cases in pairing.pair(data, target, deterministic=True, **roles)
+        ]
     else:
         matches = list(_pair_modelled(data, target, model, roles))
     names = [cases.forecast.name for cases, _ in matches]
