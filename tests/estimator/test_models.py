@@ -69,7 +69,7 @@ def test_to_model_equals_the_accessors_fit(data, shape):
     X, y = data.t2m.values.reshape(11, 30, *shape), data.obs.values.reshape(30, *shape)
     fitted = VarianceScaling().fit(X, y)
     model = fitted.to_model("t2m", coords={"lat": data.lat, "lon": data.lon}, units="K")
-    expected = data.varscale.fit("obs")
+    expected = data.varscale.fit("obs", method="nll")
     xr.testing.assert_allclose(model.parameters, expected.parameters)
     other = data.isel(member=slice(6), lat=[2, 0])
     xr.testing.assert_allclose(other.varscale.transform(model), other.varscale.transform(expected))
@@ -119,7 +119,7 @@ def test_an_edited_theta_is_saved_and_changes_no_model(ensemble, tmp_path):
 
 @pytest.mark.parametrize("options", [{"method": "ratio"}, {"groupby": "time.month"}])
 def test_other_models_are_refused(data, options):
-    with pytest.raises(ValueError, match=r"only nll without groups.*transform\(model\)"):
+    with pytest.raises(ValueError, match=r"nll without groups.*transform\(model\)"):
         VarianceScaling.from_model(data.varscale.fit("obs", **options))
 
 

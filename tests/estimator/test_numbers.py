@@ -90,7 +90,8 @@ def test_a_feature_without_cases_is_nan(ensemble):
 def test_the_sums_are_those_of_the_accessor(ensemble):
     X, y = ensemble()
     dims = ("realization", "sample", "feature")
-    expected = xr.Dataset({"t": (dims, X), "obs": (dims[1:], y)}).varscale.fit("obs")
+    ds = xr.Dataset({"t": (dims, X), "obs": (dims[1:], y)})
+    expected = ds.varscale.fit("obs", method="nll", bounds=(None, None))
     found = VarianceScaling().fit(X, y).to_model()
     xr.testing.assert_allclose(found.parameters, expected.parameters, rtol=1e-12)
 

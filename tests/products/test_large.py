@@ -42,7 +42,7 @@ def forecasts(sizes, seed=0):
 def test_every_verb_equals_numpy(layout):
     sizes, view = LAYOUTS[layout]
     ds = forecasts(sizes).isel(view)
-    model = ds.varscale.fit("obs", sample="time")
+    model = ds.varscale.fit("obs", method="nll", sample="time")
     theta, _ = theta_and_count(ds.x, ds.obs, ["time"])
     assert_close(model.theta, theta)
     mean, variance, _, _ = case_moments(ds.x)
@@ -64,7 +64,7 @@ def test_a_mean_and_stddev_by_month(order):
     given = {"mean": ds.x.mean("member", skipna=False), "std": ds.x.std("member")}
     given["std"] = given["std"].copy(data=np.asarray(given["std"], order=order))
     ds = xr.Dataset({**given, "obs": ds.obs})
-    model = ds.varscale.fit("obs", groupby="time.month")
+    model = ds.varscale.fit("obs", method="nll", groupby="time.month")
     theta, result = model.theta.sel(month=ds.time.dt.month), ds.varscale.transform(model)
     assert_close(result["std"], (theta * ds["std"]).where(ds["mean"].notnull()), rtol=1e-6)
     assert_close(result["mean"], ds["mean"].where(theta.notnull()), rtol=0)
@@ -85,12 +85,12 @@ def many():
 
 
 def test_variables_together_equal_each_alone(many):
-    model = many.varscale.fit("obs")
+    model = many.varscale.fit("obs", method="nll")
     moments, members = many.varscale.transform(model), many.varscale.rescale(model)
     medians = many.varscale.quantile(0.5, model)
     assert list(model) == list(medians) == [f"x{seed}" for seed in range(8)]
     for name in model:
-        alone = many[name].varscale.fit(many[f"{name}_obs"])
+        alone = many[name].varscale.fit(many[f"{name}_obs"], method="nll")
         xr.testing.assert_identical(model[name].parameters, alone.parameters)
         xr.testing.assert_equal(members[name], many[name].varscale.rescale(alone))
         xr.testing.assert_equal(medians[name], many[name].varscale.quantile(0.5, alone))
@@ -109,17 +109,17 @@ def test_a_thread_that_outlives_the_main_one_can_fit():
     script = """
 import threading, xvarscale
 ds = xvarscale.tutorial.ensemble(starts=30, lat=40, lon=100)
-theta = ds.varscale.fit("obs").theta
+theta = ds.varscale.fit("obs", method="nll").theta
 def later():
     threading.main_thread().join()
-    print(ds.varscale.fit("obs").theta.round(9).equals(theta.round(9)))
+    print(ds.varscale.fit("obs", method="nll").theta.round(9).equals(theta.round(9)))
 threading.Thread(target=later).start()
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"
 
 
 def fitted_theta(ds):
-    return ds.varscale.fit("obs").theta
+    return ds.varscale.fit("obs", method="nll").theta
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

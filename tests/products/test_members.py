@@ -18,7 +18,7 @@ def stretch_factor(ds, model, **options):
 def test_any_layout_and_chunking_equals_numpy(ds, data):
     model = ds.varscale.fit("obs", method="ratio", feature=["column"])
     mean, _, _, _ = case_moments(ds.x)
-    expected = mean + model.theta * (ds.x - mean)
+    expected = mean + model.theta.fillna(1) * (ds.x - mean)
     untouched = ds.copy(deep=True)
     for version in (ds, data.draw(chunked(ds))):
         result = version.varscale.rescale(model, match="stddev", convert=False).compute()

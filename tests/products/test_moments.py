@@ -26,8 +26,8 @@ def test_any_layout_and_chunking_equals_numpy(ds, data):
         result = version.varscale.transform(model, convert=False).compute()
         assert result.x_mean.dtype == result.x_stddev.dtype == ds.x.dtype
         assert result.x_mean.dims == tuple(dim for dim in ds.x.dims if dim != "member")
-        assert_close(result.x_stddev, model.theta * np.sqrt(variance), rtol=1e-6)
-        assert_close(result.x_mean, mean.where((size > 0) & model.theta.notnull()), rtol=1e-6)
+        assert_close(result.x_stddev, model.theta.fillna(1) * np.sqrt(variance), rtol=1e-6)
+        assert_close(result.x_mean, mean.where(size > 0), rtol=1e-6)
     xr.testing.assert_identical(ds, untouched)
 
 

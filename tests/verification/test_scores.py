@@ -273,8 +273,8 @@ def test_moments_score_as_their_ensemble():
     ds = ensemble()
     mean, stddev = raw_gaussian(ds.x)
     moments = xr.Dataset({"x_mean": mean, "x_std": stddev, "obs": ds.obs})
-    found = moments.varscale.verify("obs", moments.varscale.fit("obs"))
-    expected = ds.varscale.verify("obs", ds.varscale.fit("obs"))
+    found = moments.varscale.verify("obs", moments.varscale.fit("obs", method="nll"))
+    expected = ds.varscale.verify("obs", ds.varscale.fit("obs", method="nll"))
     assert set(expected) - set(found) == {"crps_ensemble", "rank_histogram"}
     assert_scores(found, expected[["crps", "nll", "pit_histogram", "spread"]])
     np.testing.assert_allclose(found.spread_skill, found.spread / found.rmse)

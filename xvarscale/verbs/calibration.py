@@ -46,10 +46,14 @@ class Calibration:
     for_members: bool = False  # whether the observation is to look like one more member
     convert: bool = True  # whether θ is converted to each case's ensemble size
     fallback: str | None = None
+    skips_empty: bool = False  # whether a fit without any case gives NaN, which is not scored
     bounds: Bounds | None = None  # in place of the model's, in the forecast's units
+    fold: str = "fold"  # the operand that has each case's
 
-    def coefficients(self, groups: np.ndarray, arrays: Arrays) -> Coefficients:
-        """Those of some ``groups``, where −1 stands for none."""
+    def coefficients(self, groups: np.ndarray, arrays: Arrays) -> Any:
+        """The `Coefficients` of some ``groups``, where −1 stands for none."""
+        if self.skips_empty and not arrays["count"].any():
+            return None
         settings, groups = self.method.settings, groups[groups >= 0]
         group_count, *cells = self.shape if settings.groupby else (1, *self.shape)
         shared = {name for name, kind in self.method.parameters.items() if not kind.per_cell}
@@ -78,10 +82,10 @@ class Calibration:
     def distribution(self, slab: Block) -> Distribution:
         """The calibrated forecasts, in the units of the raw ones."""
         by_fold = slab[self.key]
-        folds = np.unique(slab["fold"]) if len(by_fold) > 1 else [0]
+        folds = np.unique(slab[self.fold]) if len(by_fold) > 1 else [0]
         if len(folds) == 1:
             return self._of_one_fit(by_fold[folds[0]], slab)
-        masks = {fold: np.broadcast_to(slab["fold"] == fold, slab.shape) for fold in folds}
+        masks = {fold: np.broadcast_to(slab[self.fold] == fold, slab.shape) for fold in folds}
         return piecewise(
             [(mask, self._of_one_fit(by_fold[k], slab.where(mask))) for k, mask in masks.items()]
         )
@@ -90,8 +94,10 @@ class Calibration:
         """The calibrated members, along the last axis of ``out``."""
         self.distribution(slab).members(slab, out, exchangeable=self.for_members)
 
-    def _of_one_fit(self, fit: Coefficients, slab: Block) -> Distribution:
-        slot, untrained = self._slots(fit, slab)
+    def _of_one_fit(self, fit: Coefficients | None, slab: Block) -> Distribution:
+        if fit is None:
+            return ScaledEnsemble(slab.mean, np.full(slab.shape, np.nan))
+        slot, untrained = slots_of(fit, slab[f"{self.key} cell"], slab.get(f"{self.key} group"))
         if untrained.any():
             untrained = untrained & ~np.isnan(slab.mean)  # land in a forecast of the sea
         if not untrained.any():
@@ -103,9 +109,6 @@ class Calibration:
         if not untrained.all():
             pieces.append((~untrained, self._of_one_fit(fit, slab.where(~untrained))))
         return piecewise(pieces)
-
-    def _slots(self, fit: Coefficients, slab: Block) -> tuple[np.ndarray, np.ndarray]:
-        return slots_of(fit, slab[f"{self.key} cell"], slab.get(f"{self.key} group"))
 
     def _predict(self, coefficients: Arrays, fit: Coefficients, slab: Block) -> Distribution:
         slab = slab.converted(*self.units)

@@ -104,7 +104,9 @@ def _validate(
     operands = {"fold": refits.folds.codes, "bounds": bounds}
     calibrations, thetas = [], []
     for name, method in rivals.items():
-        calibrations.append(calibration := Calibration(f"method {name}", method, shape))
+        calibrations.append(
+            calibration := Calibration(f"method {name}", method, shape, skips_empty=True)
+        )
         operands[calibration.key], theta = _by_fold(refits, calibration, levels.confidence)
         operands[f"{calibration.key} cell"] = cell
         operands[f"{calibration.key} group"] = cases.groups and cases.groups.codes
