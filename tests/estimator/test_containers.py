@@ -7,7 +7,7 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 from xvarscale import VarianceScaling
-from xvarscale.estimator import tensors
+from xvarscale.estimator import arrays
 
 
 def test_masked_values_are_missing(ensemble):
@@ -71,8 +71,8 @@ def device(request, monkeypatch):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("no GPU")
     if request.param == "as if on a device":
-        monkeypatch.setattr(tensors, "is_on_host", lambda tensor: False)
-        monkeypatch.setattr(tensors, "VALUES_PER_BLOCK", 100)
+        monkeypatch.setattr(arrays, "HOST_DEVICES", ())
+        monkeypatch.setattr(arrays, "VALUES_PER_BLOCK", 100)
     return "cuda" if request.param == "cuda" else "cpu"
 
 
@@ -116,7 +116,7 @@ def test_only_moments_leave_a_device(monkeypatch):
         copied.append(tuple(tensor.shape))
         return np.full(tensor.shape, 50.0)
 
-    monkeypatch.setattr(tensors, "to_numpy", record_copy)
+    monkeypatch.setattr(arrays, "_on_host", record_copy)
     found = VarianceScaling().fit_transform(torch.empty(50, 7, 3, device="meta"), np.ones((7, 3)))
     assert (found.device.type, found.shape, found.dtype) == ("meta", (7, 3), torch.float32)
     assert set(copied) == {(7, 3)}

@@ -17,7 +17,7 @@ import xarray as xr
 from xvarscale.conventions.coordinates import chunk_count, read
 from xvarscale.conventions.roles import TABLE
 from xvarscale.io.chunking import streamed
-from xvarscale.io.gaps import FLOAT_FILL
+from xvarscale.io.decoding import FLOAT_FILL
 
 Course = Literal["totals", "restarting totals", "amounts"]
 

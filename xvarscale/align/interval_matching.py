@@ -21,10 +21,9 @@ from xvarscale.align.intervals import (
     statistics_of,
 )
 from xvarscale.align.labels import Matcher
-from xvarscale.align.observations import owner_of
+from xvarscale.align.observations import REDUCERS, Windows, owner_of
 from xvarscale.align.time_matching import is_laid_out_alike
 from xvarscale.align.times import observed_times, own_times
-from xvarscale.align.windows import REDUCERS, Windows
 from xvarscale.conventions import calendars
 from xvarscale.conventions.calendars import DAY_MS
 from xvarscale.conventions.coordinates import Labels, flattened, show

@@ -11,10 +11,10 @@ import numpy as np
 import xarray as xr
 
 from xvarscale.align.gather import Positions, gather
-from xvarscale.align.stations import MOST_DEGREES, nearest_stations
 from xvarscale.cases import UNNAMED
 from xvarscale.conventions.coordinates import (
     Labels,
+    check_same_projection,
     collapsed,
     identical,
     read,
@@ -22,8 +22,16 @@ from xvarscale.conventions.coordinates import (
     show_coord,
     spread_over,
 )
-from xvarscale.conventions.lookup import MISSING, REPEATED, Key, find, make_key, spelled_like
-from xvarscale.conventions.projections import check_same_projection
+from xvarscale.conventions.lookup import (
+    MISSING,
+    MOST_DEGREES,
+    REPEATED,
+    Key,
+    find,
+    make_key,
+    nearest_stations,
+    spelled_like,
+)
 from xvarscale.conventions.roles import GEOGRAPHIC, TIME_ROLES, is_station_id
 
 _GRID_SLACK_DEGREES = 2e-3

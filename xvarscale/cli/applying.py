@@ -10,7 +10,7 @@ import click
 
 import xvarscale
 from xvarscale.cli import options, outputs, parsing
-from xvarscale.storage.files import is_model_file
+from xvarscale.storage import is_model_file
 
 if TYPE_CHECKING:
     import xarray as xr

@@ -12,8 +12,8 @@ import click
 
 import xvarscale
 from xvarscale.cli import console, options, outputs, parsing
+from xvarscale.storage import is_model_file
 from xvarscale.storage.atomic import locked
-from xvarscale.storage.files import is_model_file
 
 if TYPE_CHECKING:
     from xvarscale.cli.reading import Options

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from xvarscale.cli import console
+from xvarscale.storage import DUMP_SUFFIXES, NETCDF_SUFFIXES
 from xvarscale.storage.atomic import replacing
-from xvarscale.storage.files import DUMP_SUFFIXES, NETCDF_SUFFIXES
 
 if TYPE_CHECKING:
     from xvarscale.model import Model

@@ -17,8 +17,7 @@ from xvarscale.align.intervals import STATED, with_bounds
 from xvarscale.align.pairing import valid_time_from_lead
 from xvarscale.cli.parsing import Field
 from xvarscale.conventions.roles import find_time_roles, with_labels
-from xvarscale.io.archive import open_archive
-from xvarscale.io.archive.formats import Paths, expand_paths
+from xvarscale.io.archive import Paths, expand_paths, open_archive
 from xvarscale.io.archive.parts import field_names
 from xvarscale.model import Model, load
 from xvarscale.verbs.update import merge

@@ -11,7 +11,7 @@ import click
 
 import xvarscale
 from xvarscale.cli import options, outputs, parsing
-from xvarscale.storage import ATTRIBUTE_PREFIX
+from xvarscale.storage.attached import ATTRIBUTE_PREFIX
 
 if TYPE_CHECKING:
     import xarray as xr

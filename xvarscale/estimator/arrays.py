@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xvarscale.kernels.moments import is_present
 from xvarscale.kernels.source import Source
 from xvarscale.kernels.threads import cores
 
@@ -16,6 +17,8 @@ _FORMS = (
     "Pass a (mean, stddev) pair, each of shape (N,) or (N, D), or one array of members of shape "
     "(R, N) or (R, N, D)."
 )
+HOST_DEVICES = ("cpu",)  # whose memory the kernels can read
+VALUES_PER_BLOCK = 2**24  # bounds the float64 temporaries on the device
 
 
 class Forecasts:
@@ -48,14 +51,16 @@ class Forecasts:
         values = self._stddev if spread_only and self._stddev is not None else self._values
         if self._stddev is not None:
             source = Source("X", self._cases(values), self._cases(self._stddev), threads=cores())
-        elif is_tensor(values) and not _tensors().is_on_host(values):
-            mean, variance, size = map(self._cases, _tensors().member_moments(values))
+        elif is_tensor(values) and values.device.type not in HOST_DEVICES:
+            mean, variance, size = map(self._cases, member_moments(values))
             source = Source("X", mean, variance, True, size, len(values), cores())
         else:
             members = _on_host(values).reshape(len(values), *self.shape)
             source = Source("X", members.transpose(*range(1, members.ndim), 0), threads=cores())
         if is_tensor(values):
-            source.epsilon = _tensors().epsilon(values)
+            import torch
+
+            source.epsilon = torch.finfo(values.dtype if values.is_floating_point() else float).eps
         return source
 
     def observed(self, y: Any) -> np.ndarray:
@@ -79,8 +84,11 @@ class Forecasts:
 
     def in_kind(self, result: np.ndarray) -> Any:
         """A result as a tensor or a masked array, if the spread came as one."""
-        if is_tensor(self._given):
-            return _tensors().like(result, self._given)
+        if is_tensor(given := self._given):
+            import torch
+
+            dtype = given.dtype if given.is_floating_point() else _widest_float(given)
+            return torch.from_numpy(result).to(dtype).to(given.device)
         if isinstance(self._given, np.ma.MaskedArray):
             return np.ma.masked_invalid(result, copy=False)
         return result
@@ -160,14 +168,11 @@ def is_tensor(values: Any) -> bool:
     return isinstance(values, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def _tensors() -> Any:
-    from xvarscale.estimator import tensors
-
-    return tensors
-
-
 def _on_host(values: Any) -> np.ndarray:
-    return _tensors().to_numpy(values) if is_tensor(values) else values
+    """A tensor's values, shared with it if it is on the host. NumPy has no bfloat16."""
+    if not is_tensor(values):
+        return values
+    return (values.float() if str(values.dtype) == "torch.bfloat16" else values).numpy(force=True)
 
 
 def _case_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
@@ -196,3 +201,34 @@ def _from_pandas(values: pd.Series | pd.DataFrame) -> np.ndarray:
     if array.dtype == object and all(t.kind in "biuf" for t in pd.DataFrame(values).dtypes):
         return values.to_numpy(np.float64, na_value=np.nan)  # nullable dtypes
     return array
+
+
+def member_moments(members: Any) -> Any:
+    """The mean, variance and member count over axis 0, stacked, on the tensor's own device.
+
+    This mirrors `kernels.moments.read_moments`, which cannot reach a GPU's memory.
+    """
+    import torch
+
+    cases = max(1, VALUES_PER_BLOCK // members[:, 0].numel())
+    return torch.cat([_block_moments(block) for block in members.detach().split(cases, 1)], 1)
+
+
+def _block_moments(members: Any) -> Any:
+    import torch
+
+    members = members.to(_widest_float(members))
+    present = is_present.py_func(members)
+    size = present.sum(0).to(members.dtype)
+    # Distances from one member give identical members a variance of exactly 0.
+    shift = members.where(present, -torch.inf).amax(0)
+    distance = (members - shift).where(present, 0)
+    offset = distance.sum(0) / size
+    variance = (distance - offset).where(present, 0).square().sum(0) / size
+    return torch.stack([shift + offset, variance.where(size > 1, torch.nan), size])
+
+
+def _widest_float(tensor: Any) -> Any:
+    import torch
+
+    return torch.float32 if tensor.device.type == "mps" else torch.float64  # Apple's has no float64

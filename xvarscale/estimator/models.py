@@ -19,7 +19,7 @@ from xvarscale.model import Fitted, Model
 from xvarscale.model.fitted import from_sums
 from xvarscale.model.model import fits_of
 from xvarscale.settings import Settings
-from xvarscale.storage.netcal import feature_dims
+from xvarscale.storage.dump import feature_dims
 
 
 def model_of_arrays(

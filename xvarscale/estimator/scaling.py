@@ -22,8 +22,7 @@ from xvarscale.kernels.sums import accumulate, complete
 from xvarscale.methods import nll
 from xvarscale.model import Model, load
 from xvarscale.model.model import records_of
-from xvarscale.storage import netcal
-from xvarscale.storage.files import save_dump
+from xvarscale.storage import dump, save_dump
 
 
 class EstimatorNotFittedError(NotFittedError, RuntimeError):
@@ -189,7 +188,7 @@ class VarianceScaling(TransformerMixin, BaseEstimator):
 
         ``deep=False`` gives the constructor's arguments, which are none, so a clone is unfitted.
         """
-        names = (*netcal.DEFAULTS, netcal.WEIGHT) if deep else ()
+        names = (*dump.DEFAULTS, dump.WEIGHT) if deep else ()
         return {name: getattr(self, name) for name in names}
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

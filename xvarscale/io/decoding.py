@@ -1,19 +1,47 @@
-"""Values for the kernels: unpacked, with NaN for the gaps that xarray leaves as numbers."""
+"""From stored numbers to values, with NaN for every gap. All readers take their rules from here."""
 
 from __future__ import annotations
 
+import bisect
 import functools
-from collections.abc import Callable
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from xvarscale.io import gaps
 from xvarscale.io.chunking import streamed
 
 _PACKING_KEYS = ("scale_factor", "add_offset", "_Unsigned")
 _MOST_CODES = 4  # distinct floats just outside a valid range that may all mark gaps
+FLOAT_FILL = 9.969209968386869e36  # what netCDF leaves in cells that were never written
+# Bytes have no such value: netCDF treats all 256 as data.
+_INTEGER_FILLS = {
+    "i2": -32767,
+    "u2": 65535,
+    "i4": -2147483647,
+    "u4": 4294967295,
+    "i8": -9223372036854775806,
+    "u8": 18446744073709551614,
+}
+FILL_KEYS = ("_FillValue", "missing_value")
+RANGE_KEYS = ("valid_range", "valid_min", "valid_max")
+ROUNDING = 2e-7  # of a number that has been a float32
+
+# What producers write for a gap without saying so.
+_HUGE = (1e20, 9.999e20, 1e30, 9.99e33, 1e34, 1e35, 1e36, FLOAT_FILL, 1e37, 1e38, 3.4028235e38)
+_NINES = (999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 99999.9, 999999, 9999999, 32767)
+_NEGATED = (99, 99.9, 99.99, 8888, 32768, 9.99e8, 2147483647, 9e33, *_NINES, *_HUGE)
+_SELDOM_DATA = (*_HUGE, *(-marker for marker in _NEGATED))
+_MARKERS = (*_SELDOM_DATA, *_NINES)
+_TEMPERATURE = re.compile(r"(°|deg(rees?)?[ _.]*)?(k|c|f|kelvin|celsius|fahrenheit)", re.I)
+_CAPPED_AT_NINES = re.compile(r"\bvis|ceil|cloud.base", re.I)  # 9999 is "10 km or more"
+MOST_SURVEYED = 2**20  # values; a survey keeps Dask from fusing their read with their use
+_CORNER = 512  # values that a survey looks at
+_SLAB = 2**18  # values that stay in the cache from one pass to the next
 
 
 def readable(
@@ -31,15 +59,15 @@ def readable(
     if hasattr(array.data, "magnitude"):
         raise TypeError(f"{what} holds pint quantities; call .pint.dequantify() first")
     attrs = array.attrs
-    has_fill = any(np.any(attrs[key] == attrs[key]) for key in gaps.FILL_KEYS if key in attrs)
+    has_fill = any(np.any(attrs[key] == attrs[key]) for key in FILL_KEYS if key in attrs)
     if has_fill or any(key in attrs for key in _PACKING_KEYS):
         array = _unpacked(array)
     if mask := masker(array, what):
-        data, dtype = array.data, gaps.float_type(array.dtype)
+        data, dtype = array.data, float_type(array.dtype)
         data = mask(data) if array.chunks is None else data.map_blocks(mask, dtype=dtype)
         array = array.copy(deep=False, data=data)
-        array.attrs = {k: value for k, value in array.attrs.items() if k not in gaps.RANGE_KEYS}
-    if is_forecast or (data := gaps.without_undeclared(array)) is array.data:
+        array.attrs = {k: value for k, value in array.attrs.items() if k not in RANGE_KEYS}
+    if is_forecast or (data := without_undeclared(array)) is array.data:
         return array
     return array.copy(deep=False, data=data)
 
@@ -51,7 +79,7 @@ def masker(
 
     Converting units leaves a valid range behind. An array named by `doubted` is then refused.
     """
-    holes, limits = _holes(array), gaps.valid_limits(array)
+    holes, limits = _holes(array), valid_limits(array)
     doubt = None if doubted is None else (doubted, array.encoding)
     return (
         functools.partial(_masked, holes=holes, limits=limits, doubt=doubt)
@@ -74,17 +102,17 @@ def _unpacked(array: xr.DataArray) -> xr.DataArray:
 def _holes(array: xr.DataArray | xr.Variable) -> list[tuple[float, float]]:
     """The decoded values of gaps that xarray kept, and how far rounding may move each."""
     encoding = array.encoding
-    if gaps.has_integer_gaps(array):
+    if has_integer_gaps(array):
         return [(np.iinfo(np.int64).min, 0)]
     if "dtype" not in encoding or "_Unsigned" in encoding:
         return []
-    scale, offset = gaps.packing(encoding)
+    scale, offset = packing(encoding)
     half_step = 0.5 * (np.dtype(encoding["dtype"]).kind != "f")
-    rounding = gaps.ROUNDING * (array.dtype == np.float32 or not half_step)
+    rounding = ROUNDING * (array.dtype == np.float32 or not half_step)
     return [
         (float(marker) * scale + offset, abs(scale) * max(half_step, abs(float(marker)) * rounding))
-        for marker in gaps.stored_markers(encoding)
-        if not any((np.ravel(encoding.get(key, [])) == marker).any() for key in gaps.FILL_KEYS)
+        for marker in stored_markers(encoding)
+        if not any((np.ravel(encoding.get(key, [])) == marker).any() for key in FILL_KEYS)
     ]
 
 
@@ -94,20 +122,20 @@ def _masked(
     limits: tuple[float, float] | None,
     doubt: tuple[str, dict[Any, Any]] | None,
 ) -> np.ndarray:
-    block = gaps.with_nan(block, gaps.near_any(block, holes)) if holes else block
+    block = with_nan(block, near_any(block, holes)) if holes else block
     if limits is None:
         return block
-    least, most = gaps.extremes(block)
+    least, most = extremes(block)
     if limits[0] <= least and most <= limits[1]:
         return block
-    invalid = gaps.outside(block, limits)
+    invalid = outside(block, limits)
     if doubt is not None and _may_be_data(block, invalid, limits, doubt[1]):
         raise ValueError(
             f"{doubt[0]} runs from {least:g} to {most:g}, outside its valid range {limits}, as "
             "converted values would. If the range is stale, delete the attributes "
             "valid_range, valid_min and valid_max; if those values are missing, use .where()"
         )
-    return gaps.with_nan(block, invalid)
+    return with_nan(block, invalid)
 
 
 def _may_be_data(
@@ -118,9 +146,9 @@ def _may_be_data(
         return True
     values, (low, high) = np.unique(block[invalid]), limits
     if (~invalid & ~np.isnan(block)).any():
-        values = values[~gaps.outside(values, (2 * low - high, 2 * high - low))]
+        values = values[~outside(values, (2 * low - high, 2 * high - low))]
     if np.dtype(encoding.get("dtype")).kind in "iu":  # then a code is a whole stored number
-        scale, offset = gaps.packing(encoding)
+        scale, offset = packing(encoding)
         stored = (values.astype(np.float64) - offset) / scale
         return bool((np.abs(stored - stored.round()) > 0.1).any())
     return values.size > _MOST_CODES
@@ -136,7 +164,158 @@ def converted(variable: xr.Variable, scale: float, offset: float) -> xr.Variable
 
 def _convert(block: np.ndarray, scale: float, offset: float) -> np.ndarray:
     values = np.array(block, np.float64)
-    values[np.abs(values) >= gaps.FLOAT_FILL * (1 - gaps.ROUNDING)] = np.nan
+    values[np.abs(values) >= FLOAT_FILL * (1 - ROUNDING)] = np.nan
     values *= scale
     values += offset
     return values
+
+
+def stored_markers(encoding: Mapping[Any, Any]) -> tuple[np.generic, ...]:
+    """The stored numbers that a file declares as gaps, or that netCDF leaves in unwritten cells."""
+    stored, fill = np.dtype(encoding["dtype"]), encoding.get("_FillValue")
+    markers = [
+        _default_fill(encoding) if fill is None else fill,
+        *pd.to_numeric(np.ravel(encoding.get("missing_value", [])), errors="coerce"),
+    ]
+    return tuple({stored.type(marker) for marker in markers if _can_hold(stored, marker)})
+
+
+def _default_fill(encoding: Mapping[Any, Any]) -> float | None:
+    """The stored number that netCDF leaves in cells that were never written. zarr has none.
+
+    In plain floats the kernels know it, which saves a pass; unpacking would disguise it.
+    """
+    stored, is_zarr = np.dtype(encoding["dtype"]), "compressors" in encoding
+    if is_zarr or (stored.kind == "f" and not encoding.keys() & {"scale_factor", "add_offset"}):
+        return None
+    return FLOAT_FILL if stored.kind == "f" else _INTEGER_FILLS.get(stored.str[1:])
+
+
+def _can_hold(dtype: np.dtype, marker: Any) -> bool:
+    if dtype.kind not in "fiu" or not isinstance(marker, int | float | np.number):
+        return False
+    if dtype.kind == "f":
+        return bool(np.isinf(marker)) or abs(float(marker)) <= float(np.finfo(dtype).max)
+    return bool(np.iinfo(dtype).min <= marker <= np.iinfo(dtype).max and marker == int(marker))
+
+
+def has_integer_gaps(array: xr.DataArray | xr.Variable) -> bool:
+    """Whether xarray took a count of days for a duration, whose gaps are the smallest int64."""
+    return array.dtype == np.int64 and any(array.encoding.get(k) is not None for k in FILL_KEYS)
+
+
+def packing(encoding: Mapping[Any, Any]) -> tuple[float, float]:
+    """The scale and offset from stored numbers to values."""
+    scale, offset = encoding.get("scale_factor", 1), encoding.get("add_offset", 0)
+    return float(np.ravel(scale)[0]), float(np.ravel(offset)[0])
+
+
+def valid_limits(array: xr.DataArray | xr.Variable) -> tuple[float, float] | None:
+    """The lowest and highest value that a variable's attributes allow, unpacked."""
+    encoding = array.encoding
+    given = {key: np.ravel(array.attrs[key]) for key in RANGE_KEYS if key in array.attrs}
+    if not given or any(limit.dtype.kind not in "fiu" for limit in given.values()):
+        return None
+    limit_type = next(iter(given.values())).dtype
+    if "dtype" not in encoding and array.dtype.kind == "f" and limit_type.itemsize <= 2:
+        return None  # packed limits, left behind by arithmetic that dropped the packing
+    if "_Unsigned" in encoding and "dtype" in encoding and limit_type.kind != "f":
+        kind = "u" if str(encoding["_Unsigned"]).lower() == "true" else "i"
+        meant = f"{kind}{np.dtype(encoding['dtype']).itemsize}"
+        given = {key: limit.astype(meant) for key, limit in given.items()}
+    whole = given.get("valid_range", (-np.inf, np.inf))
+    low, high = float(given.get("valid_min", whole)[0]), float(given.get("valid_max", whole)[-1])
+    scale, offset = packing(encoding)
+    if (scale, offset) == (1, 0):
+        if array.dtype == np.float32:  # the data were rounded like this when they were written
+            with np.errstate(over="ignore"):
+                low, high = float(np.float32(low)), float(np.float32(high))
+        return low, high
+    if limit_type.kind != "f" or limit_type == encoding.get("dtype"):  # in packed units
+        low, high = sorted((low * scale + offset, high * scale + offset))
+    return low - abs(scale) / 2, high + abs(scale) / 2
+
+
+def outside(values: np.ndarray, limits: tuple[float, float]) -> np.ndarray:
+    """Where values are below the first limit or above the second."""
+    return (values < np.float64(limits[0])) | (values > np.float64(limits[1]))
+
+
+def with_nan(values: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    """A copy with NaN where values are `missing`, or the values themselves if none is."""
+    if not missing.any():
+        return values
+    return np.where(missing, np.nan, values.astype(float_type(values.dtype), copy=False))
+
+
+def float_type(dtype: np.dtype) -> np.dtype:
+    """The dtype that holds these values and NaN."""
+    return dtype if dtype.kind == "f" else np.dtype(np.float64)
+
+
+def extremes(values: np.ndarray) -> tuple[float, float]:
+    """The least and the greatest value but NaN. They clear most blocks, with no temporary."""
+    least, most = np.inf, -np.inf
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    for slab in np.nditer(values, flags, buffersize=_SLAB):
+        least, most = min(least, np.fmin.reduce(slab)), max(most, np.fmax.reduce(slab))
+    return float(least), float(most)
+
+
+def near_any(values: np.ndarray, spans: Iterable[tuple[float, float]]) -> np.ndarray:
+    """Where values are within reach of a number, for `spans` of such a number and its reach."""
+    (least, most), found = extremes(values), np.zeros((), bool)
+    for centre, reach in spans:
+        if least - reach <= centre <= most + reach:
+            low, high = np.float64(centre - reach), np.float64(centre + reach)
+            found = found | ((values >= low) & (values <= high))
+    return found
+
+
+def without_undeclared(array: xr.DataArray) -> Any:
+    """The data of observations, with NaN for -999 and its kin, whatever the chunks.
+
+    Such a number is data if the first values reach at least half way to it from 0.
+    """
+    data, attrs = array.data, array.attrs
+    is_temperature = bool(_TEMPERATURE.fullmatch(str(attrs.get("units"))))
+    is_surveyed = not is_temperature and array.size <= MOST_SURVEYED
+    markers = _MARKERS if is_temperature or is_surveyed else _SELDOM_DATA
+    if _CAPPED_AT_NINES.search(f"{array.name} {attrs.get('standard_name')}"):
+        markers = tuple(marker for marker in markers if marker < 0 or marker in _HUGE)
+    mask = functools.partial(_without, markers)
+    reach = _survey(data) if is_surveyed else 0j
+    if isinstance(data, np.ndarray):
+        return mask(data, reach)
+    return data.map_blocks(mask, reach, meta=np.empty((0,) * data.ndim, float_type(data.dtype)))
+
+
+def _without(markers: Iterable[float], values: np.ndarray, reach: Any) -> np.ndarray:
+    """Mask the `markers` that lie far beyond the variable's `reach`."""
+    missing = _is_any(values, markers)
+    if missing.any():
+        missing = missing & outside(values / 2, (reach.real, reach.imag))
+    return with_nan(values, missing)
+
+
+def _survey(data: Any) -> Any:
+    """The `_reach` of a corner, so that few chunks wait for it and their sizes do not matter."""
+
+    def count(side: int) -> int:
+        return math.prod(min(side, length) for length in data.shape)
+
+    side = bisect.bisect(range(1, _CORNER + 1), _CORNER, key=count)
+    corner = data[(*[slice(side)] * data.ndim, ...)]
+    if isinstance(corner, np.ndarray):
+        return _reach(corner)
+    return corner.map_blocks(_reach, drop_axis=list(range(data.ndim)), meta=np.array(0j))
+
+
+def _reach(values: np.ndarray) -> np.ndarray:
+    """How far sure data reach below and above 0, as one complex number, which broadcasts."""
+    least, most = extremes(with_nan(values, _is_any(values, _MARKERS) | np.isinf(values)))
+    return np.array(complex(min(least, 0), max(most, 0)))
+
+
+def _is_any(values: np.ndarray, markers: Iterable[float]) -> np.ndarray:
+    return near_any(values, ((marker, ROUNDING * abs(marker)) for marker in markers))

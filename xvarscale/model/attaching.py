@@ -6,12 +6,10 @@ from typing import Any
 
 import xarray as xr
 
-from xvarscale import storage
 from xvarscale.cases import UNNAMED, Data
 from xvarscale.model.model import Model, fits_of, from_records, records_of
-from xvarscale.storage.attached import read_attached
-from xvarscale.storage.attributes import is_model_attribute
-from xvarscale.storage.errors import reading
+from xvarscale.storage.attached import is_model_attribute, models_in, to_attributes
+from xvarscale.storage.schema import reading
 
 
 def attach(data: Data, model: Model) -> Data:
@@ -29,7 +27,7 @@ def attach(data: Data, model: Model) -> Data:
         )
     records = records_of(model)
     for name, variable in present.items():
-        variable.attrs = without_model(variable.attrs) | storage.to_attributes(name, records[name])
+        variable.attrs = without_model(variable.attrs) | to_attributes(name, records[name])
     return tagged
 
 
@@ -48,7 +46,7 @@ def attached_model(data: xr.Dataset | xr.DataArray) -> Model:
             "models; open those one by one."
         )
     with reading("the attributes"):
-        return from_records(read_attached(variables))
+        return from_records(models_in(variable.attrs for variable in variables.values()))
 
 
 def without_model(attrs: dict[Any, Any]) -> dict[Any, Any]:

@@ -8,8 +8,8 @@ from html import escape
 import numpy as np
 
 from xvarscale.engine.deferred import is_lazy
+from xvarscale.model.bounds import bounds_in_force
 from xvarscale.model.fitted import Fitted
-from xvarscale.model.survey import bounds_in_force
 
 
 def as_text(fits: Mapping[str, Fitted]) -> str:

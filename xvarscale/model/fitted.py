@@ -13,9 +13,9 @@ from xvarscale.methods import METHODS, Method, Parameter
 from xvarscale.methods.method import Arrays
 from xvarscale.methods.sums import COUNTS, SUMS
 from xvarscale.model import ledger
-from xvarscale.model.survey import EXCESS, SURVEY
+from xvarscale.model.bounds import EXCESS, SURVEY
 from xvarscale.settings import Settings
-from xvarscale.storage import ModelFileError, Record
+from xvarscale.storage.schema import ModelFileError, Record
 
 LEDGER = "ledger"  # among the arrays, though it is none: the cases used, if their labels tell
 

@@ -12,9 +12,11 @@ import xarray as xr
 from xvarscale import storage
 from xvarscale.engine.deferred import in_graph, is_lazy
 from xvarscale.model import display
+from xvarscale.model.bounds import bounds_in_force
 from xvarscale.model.fitted import Fitted
-from xvarscale.model.survey import bounds_in_force
 from xvarscale.settings import Bounds, Period
+from xvarscale.storage.attached import attach_to
+from xvarscale.storage.schema import Record
 
 
 class Model:
@@ -145,7 +147,7 @@ class Model:
 
     def attach_to(self, path: str | os.PathLike[str]) -> None:
         """Store the model in the attributes of an existing netCDF file or zarr store."""
-        storage.attach_to(records_of(self), path)
+        attach_to(records_of(self), path)
 
     def _advice(self, what: str) -> str:
         first = self.variables[0]
@@ -271,14 +273,14 @@ def fits_of(model: Model) -> Mapping[str, Fitted]:
     return model._fits
 
 
-def records_of(model: Model) -> dict[str, storage.Record]:
+def records_of(model: Model) -> dict[str, Record]:
     """A model as storage takes it. A lazy one is computed, and keeps the result."""
     fits = fits_of(model)
     model._keep_computed()
     return {name: fit.to_record() for name, fit in fits.items()}
 
 
-def from_records(records: Mapping[str, storage.Record]) -> Model:
+def from_records(records: Mapping[str, Record]) -> Model:
     """The reverse of `records_of`."""
     return Model({name: Fitted.from_record(name, record) for name, record in records.items()})
 

@@ -1,7 +1,12 @@
-"""Models in the attributes of a user's own netCDF file or zarr store."""
+"""A model as the attributes of one variable, in memory or in a user's netCDF file or zarr store.
+
+Only ASCII text, one small integer and flat float64 are used: what every netCDF format, engine and
+zarr return as written.
+"""
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 import warnings
@@ -11,17 +16,74 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal
 
-import xarray as xr
+import numpy as np
 
 from xvarscale._compat import NETCDF_LOCK
 from xvarscale.cases import UNNAMED
-from xvarscale.storage import attributes
+from xvarscale.storage import labels, schema
 from xvarscale.storage.atomic import locked, replacing
-from xvarscale.storage.errors import Refusal
-from xvarscale.storage.schema import Record
+from xvarscale.storage.schema import Record, Refusal, require, require_within
 
+ATTRIBUTE_PREFIX = "varscale_model"
+DESCRIPTION = ATTRIBUTE_PREFIX
+VERSION = f"{ATTRIBUTE_PREFIX}_version"
+ARRAYS = f"{ATTRIBUTE_PREFIX}_arrays"
+CHECKSUM = f"{ATTRIBUTE_PREFIX}_checksum"
+READABLE_THETA = f"{ATTRIBUTE_PREFIX}_theta"
+
+MAX_ATTACHED_BYTES = 512 * 2**20  # of arrays; a file's attributes are read whole when it is opened
+MAX_ATTACHED_TEXT = MAX_ATTACHED_BYTES * 3 // 2  # the same, in base64
+MAX_READABLE_CELLS = 1000
 _XARRAY_UNNAMED = "__xarray_dataarray_variable__"  # what `DataArray.to_netcdf` calls one
 _Tags = dict[str, dict[str, Any]]  # model attributes, by the variable that gets them
+
+
+def to_attributes(name: str, record: Record) -> dict[str, Any]:
+    """The attributes that hold a model. Every name starts with `ATTRIBUTE_PREFIX`."""
+    packed = schema.pack(name, record)
+    if (size := sum(array.nbytes for array in packed.arrays.values())) > MAX_ATTACHED_BYTES:
+        raise ValueError(
+            f"The model of {name!r} takes {size >> 20} MiB, and attributes hold at most "
+            f"{MAX_ATTACHED_BYTES >> 20} MiB. Write it to a file of its own with `save`."
+        )
+    arrays = {
+        key: [labels.little_endian(array).dtype.str, array.shape, labels.to_base64(array)]
+        for key, array in packed.arrays.items()
+    }
+    attributes: dict[str, Any] = {
+        VERSION: np.int32(schema.FORMAT_VERSION),
+        DESCRIPTION: packed.description,
+        ARRAYS: json.dumps(arrays, separators=(",", ":")),
+        CHECKSUM: packed.checksum,
+    }
+    theta = packed.arrays["theta"]
+    if theta.size <= MAX_READABLE_CELLS and np.isfinite(theta).all():  # JSON has no NaN
+        attributes[READABLE_THETA] = theta.flatten()
+    return attributes
+
+
+def parse(attrs: Mapping[Any, Any]) -> tuple[str, Record] | None:
+    """The name and record of the model in these attributes, or None if they hold none."""
+    if not any(map(is_model_attribute, attrs)):
+        return None
+    schema.check_version(attrs.get(VERSION))
+    for key in (DESCRIPTION, ARRAYS, CHECKSUM):
+        require(isinstance(attrs.get(key), str), f"no text attribute {key}")
+    require_within(len(attrs[ARRAYS]), MAX_ATTACHED_TEXT, "characters of parameters")
+    arrays = {
+        key: labels.from_base64(text, dtype).reshape(shape)
+        for key, (dtype, shape, text) in json.loads(attrs[ARRAYS]).items()
+    }
+    name, record = schema.unpack(schema.Packed(attrs[DESCRIPTION], arrays, attrs[CHECKSUM]))
+    if READABLE_THETA in attrs:
+        agrees = np.array_equal(np.ravel(attrs[READABLE_THETA]), arrays["theta"].ravel())
+        require(agrees, f"{READABLE_THETA} was changed")
+    return name, record
+
+
+def is_model_attribute(key: Any) -> bool:
+    """Whether an attribute of this name is part of a model."""
+    return str(key).startswith(ATTRIBUTE_PREFIX)
 
 
 def attach_to(records: Mapping[str, Record], path: str | os.PathLike[str]) -> None:
@@ -32,7 +94,7 @@ def attach_to(records: Mapping[str, Record], path: str | os.PathLike[str]) -> No
     """
     path = Path(path).expanduser()
     tags = {
-        record.settings.get("mean") or name: attributes.to_attributes(name, record)
+        record.settings.get("mean") or name: to_attributes(name, record)
         for name, record in records.items()
     }
     if path.is_dir():
@@ -42,21 +104,16 @@ def attach_to(records: Mapping[str, Record], path: str | os.PathLike[str]) -> No
             _tag_netcdf(tags, path)
 
 
-def read_attached(variables: Mapping[Any, xr.Variable]) -> dict[str, Record]:
-    """The models on a file's variables, by the name each was fitted under."""
-    return models_in(variable.attrs for variable in variables.values())
-
-
 def models_in(all_attrs: Iterable[Mapping[Any, Any]]) -> dict[str, Record]:
     """The models in the attributes of some variables."""
     records: dict[str, Record] = {}
     checksums: dict[str, str] = {}
     for attrs in all_attrs:
-        if (found := attributes.parse(attrs)) is None:
+        if (found := parse(attrs)) is None:
             continue
         name, records[name] = found
         # Arithmetic copies attributes, so one model may well sit on several variables.
-        checksum = attrs[attributes.CHECKSUM]
+        checksum = attrs[CHECKSUM]
         if checksums.setdefault(name, checksum) != checksum:
             raise Refusal(
                 f"its variables carry different models of {name!r}. Open it with xarray and take "
@@ -102,7 +159,7 @@ def _tag_netcdf(tags: _Tags, path: Path) -> None:
             with open_netcdf(draft, "a") as file:
                 for name, tag in tags.items():
                     variable = file.variables[name]
-                    for stale in filter(attributes.is_model_attribute, variable.ncattrs()):
+                    for stale in filter(is_model_attribute, variable.ncattrs()):
                         variable.delncattr(stale)
                     variable.setncatts(tag)  # at once: classic formats move all data each time
         except (RuntimeError, AttributeError) as error:  # how netCDF4 reports failed writes
@@ -136,7 +193,7 @@ def _tag_zarr(tags: _Tags, path: Path) -> None:
         group = zarr.open_group(path, mode="r+", use_consolidated=False)
         for name, tag in _placed(tags, list(group.array_keys()), path).items():
             attrs = group[name].attrs
-            kept = {key: attrs[key] for key in attrs if not attributes.is_model_attribute(key)}
+            kept = {key: attrs[key] for key in attrs if not is_model_attribute(key)}
             plain = {key: v if isinstance(v, str) else v.tolist() for key, v in tag.items()}
             attrs.put(kept | plain)
         for folder in groups:  # any of them may keep a copy of the attributes

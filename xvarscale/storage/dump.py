@@ -1,4 +1,4 @@
-"""The torch dump: written by `torch.save`, and read back without torch or pickle."""
+"""The torch dump, ours or netcal's: written by `torch.save`, and read without torch or pickle."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from xvarscale.cases import UNNAMED
-from xvarscale.storage import inert_pickle, netcal, schema
-from xvarscale.storage.errors import Refusal, require, require_within
+from xvarscale.storage import inert_pickle, schema
 from xvarscale.storage.inert_pickle import Call
-from xvarscale.storage.schema import Record
+from xvarscale.storage.migration import netcal_settings
+from xvarscale.storage.schema import Record, Refusal, require, require_within
 
 OUR_KEY = "xvarscale"  # netcal makes an attribute of every top-level key, so we add just one
 MAX_PICKLE_BYTES = 2**29
@@ -23,7 +24,21 @@ MAX_MODELS = 1000  # keeps a dump within the reader's limit on opcodes
 
 _STORAGES = {"torch.DoubleStorage": "<f8", "torch.IntStorage": "<i4"}
 _TENSOR = "torch._utils._rebuild_tensor_v2"
-_GLOBALS = {*netcal.GLOBALS, *_STORAGES, _TENSOR, "collections.OrderedDict"}
+WEIGHT = "_weight"
+MAX_WEIGHTS = 100_000  # as a list of floats, more would slow `torch.load` for everyone
+DEFAULTS = {
+    "detection": False,
+    "num_classes": None,
+    "independent_probabilities": False,
+    "_default_independent_probabilities": False,
+}
+_GLOBALS = {
+    *(*_STORAGES, _TENSOR, "collections.OrderedDict"),
+    *(f"numpy.{core}.numeric._frombuffer" for core in ("core", "_core")),
+    *(f"numpy.{core}.multiarray._reconstruct" for core in ("core", "_core")),
+    *("numpy.dtype", "numpy.ndarray", "_codecs.encode"),
+    *("numpy.ma.core._mareconstruct", "numpy.ma.MaskedArray", "numpy.ma.core.MaskedArray"),
+}
 
 
 def encode(records: Mapping[str, Record]) -> memoryview:
@@ -47,11 +62,11 @@ def encode(records: Mapping[str, Record]) -> memoryview:
         }
         for name, model in packed.items()
     }
-    weight = netcal.weight_of(records)
+    weight = weight_of(records)
     content = {
-        **netcal.DEFAULTS,
+        **DEFAULTS,
         # A list: `weights_only` refuses an ndarray, and netcal cannot multiply by a tensor.
-        netcal.WEIGHT: None if weight is None else weight.tolist(),
+        WEIGHT: None if weight is None else weight.tolist(),
         OUR_KEY: {"version": schema.FORMAT_VERSION, "models": models},
     }
     buffer = io.BytesIO()
@@ -67,7 +82,7 @@ def encode(records: Mapping[str, Record]) -> memoryview:
 def is_dump(path: Path) -> bool:
     """Whether a zip file holds a variance scaling, ours or netcal's, fitted or not."""
     with zipfile.ZipFile(path) as archive:
-        return _Members(archive, path.stat().st_size).content().keys() >= netcal.DEFAULTS.keys()
+        return _Members(archive, path.stat().st_size).content().keys() >= DEFAULTS.keys()
 
 
 def read(path: Path) -> dict[str, Record]:
@@ -76,12 +91,12 @@ def read(path: Path) -> dict[str, Record]:
         members = _Members(archive, path.stat().st_size)
         content = members.content()
         ours = _read_ours(content[OUR_KEY], members) if OUR_KEY in content else None
-    expected = None if ours is None else netcal.weight_of(ours)
-    if content[netcal.WEIGHT] is None:
+    expected = None if ours is None else weight_of(ours)
+    if content[WEIGHT] is None:
         if ours is None or expected is not None:
             raise Refusal("it holds an estimator that is not fitted. Fit it, and save it again.")
         return ours
-    weight = netcal.read_weight(content[netcal.WEIGHT])
+    weight = read_weight(content[WEIGHT])
     if ours is not None:
         if expected is not None and np.array_equal(weight, expected, equal_nan=True):
             return ours
@@ -90,7 +105,7 @@ def read(path: Path) -> dict[str, Record]:
             "Loading the new θ alone.",
             stacklevel=2,
         )
-    return {UNNAMED: netcal.unlabelled_record(weight[0])}
+    return {UNNAMED: unlabelled_record(weight[0])}
 
 
 class _Members:
@@ -110,7 +125,7 @@ class _Members:
 
     def content(self) -> dict[str, Any]:
         content = inert_pickle.loads(self.take("data.pkl"), _GLOBALS)
-        require(type(content) is dict and netcal.WEIGHT in content, "no variance scaling in it")
+        require(type(content) is dict and WEIGHT in content, "no variance scaling in it")
         return content
 
     def take(self, name: str) -> bytes:
@@ -138,3 +153,84 @@ def _read_tensor(tensor: Any, members: _Members) -> np.ndarray:
             data = members.take(f"data/{key}")
             return np.frombuffer(data, _STORAGES[kind]).reshape(shape)
     raise ValueError("not a tensor")
+
+
+def feature_dims(count: int) -> list[str]:
+    """Names for the axes of a θ that came without any."""
+    return ["feature"] if count == 1 else [f"feature_{axis}" for axis in range(count)]
+
+
+def unlabelled_record(theta: np.ndarray) -> Record:
+    """The record of a model that is nothing but θ."""
+    theta = theta.squeeze()  # as netcal does with its input; one θ then applies on any grid
+    dims = feature_dims(theta.ndim)
+    parameters = xr.Dataset({"theta": (dims, np.array(theta, np.float64))})
+    return Record(netcal_settings(dims), parameters, is_plain=True)
+
+
+def weight_of(records: Mapping[str, Record]) -> np.ndarray | None:
+    """θ as netcal keeps it, with a leading axis of one, or None if netcal cannot apply it."""
+    record, *others = records.values()
+    theta = record.parameters["theta"]
+    if others or not record.is_plain or theta.size > MAX_WEIGHTS:
+        return None
+    from_arrays = theta.ndim > 1 and list(theta.dims) == feature_dims(theta.ndim)
+    return theta.values[np.newaxis] if from_arrays else theta.values.reshape(1, -1)
+
+
+def read_weight(pickled: Any) -> np.ndarray:
+    """The weight in a dump, whether NumPy pickled it or it is a nested list."""
+    weight = _read_array(pickled) if isinstance(pickled, Call) else _read_lists(pickled)
+    require(weight.ndim >= 2 and len(weight) == 1 and weight.size, "its weight has a wrong shape")
+    require(not (weight < 0).any(), "its weight is negative")
+    return weight
+
+
+def _read_lists(nested: Any) -> np.ndarray:
+    """Level by level, because a tiny pickle can describe a cyclic or astronomically large list."""
+    shape: list[int] = []
+    level = [nested]
+    while level and all(type(item) is list for item in level):
+        shape.append(len(level[0]))
+        require(all(len(item) == shape[-1] for item in level), "its weight is ragged")
+        require(len(shape) <= 32 and len(level) * shape[-1] <= MAX_WEIGHTS, "its weight is too big")
+        level = [value for item in level for value in item]
+    require(all(type(value) is float for value in level), "its weight is not numeric")
+    return np.array(level).reshape(shape)
+
+
+def _read_array(call: Call) -> np.ndarray:
+    match call.name.rpartition(".")[2], call.args, call.state:
+        case "_frombuffer", (data, dtype, shape, "C" | "F" as order, *_), None:
+            return _floats(data, dtype, shape, order == "F")
+        case "_frombuffer", (data, dtype, shape, "K", axes), None:
+            return _floats(data, dtype, shape, False).transpose(_integers(axes))
+        case "_reconstruct", _, (1, shape, dtype, bool(fortran), data):
+            return _floats(data, dtype, shape, fortran)
+        case "_mareconstruct", _, (1, shape, dtype, bool(fortran), data, mask, _):
+            values = _floats(data, dtype, shape, fortran)
+            masked = np.frombuffer(_bytes(mask), np.uint8)
+            return np.where(masked.reshape(shape, order="F" if fortran else "C"), np.nan, values)
+    raise ValueError("its weight is not an array")
+
+
+def _floats(data: Any, dtype: Any, shape: Any, fortran: bool) -> np.ndarray:
+    match dtype:
+        case Call("numpy.dtype", ("f2" | "f4" | "f8" as code, *_), (_, "<" | ">" as order, *_)):
+            flat = np.frombuffer(_bytes(data), f"{order}{code}")
+            return flat.reshape(_integers(shape), order="F" if fortran else "C")
+    raise ValueError("its weight is not floating-point")
+
+
+def _bytes(data: Any) -> bytes | bytearray:
+    match data:
+        case bytes() | bytearray():
+            return data
+        case Call("_codecs.encode", (str(text), "latin1")):  # how protocol 2 spells bytes
+            return text.encode("latin1")
+    raise ValueError("its weight has no data")
+
+
+def _integers(values: Any) -> tuple[int, ...]:
+    require(all(type(value) is int and value >= 0 for value in values), "bad shape")
+    return tuple(values)

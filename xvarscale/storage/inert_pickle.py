@@ -13,7 +13,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
-from xvarscale.storage.errors import require
+from xvarscale.storage.schema import require
 
 MAX_OPCODES = 1_000_000
 

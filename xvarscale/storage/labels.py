@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from xvarscale._compat import cftime_type
-from xvarscale.storage.errors import require
 
 # Types whose bytes are the whole value. A file never gets to name any other to NumPy or pandas.
 _RAW_DTYPE = re.compile(r"[<|]([biufcSU]\d{1,6}|[Mm]8(\[\d{0,6}[a-zA-Z]{1,2}\])?)")
@@ -27,10 +26,11 @@ def to_base64(values: np.ndarray) -> str:
 
 def from_base64(text: str, dtype: str) -> np.ndarray:
     """The flat array that `to_base64` wrote."""
-    require(_RAW_DTYPE.fullmatch(dtype), "unknown data type")
+    if not _RAW_DTYPE.fullmatch(dtype):
+        raise ValueError("unknown data type")
     values = np.frombuffer(bytearray(base64.b64decode(text, validate=True)), dtype)
-    if values.dtype.kind == "U":  # NumPy does not check code points
-        require(values.view("<u4").max(initial=0) <= 0x10FFFF, "invalid text")
+    if values.dtype.kind == "U" and values.view("<u4").max(initial=0) > 0x10FFFF:
+        raise ValueError("invalid text")  # NumPy does not check code points
     return values
 
 

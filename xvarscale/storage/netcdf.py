@@ -19,9 +19,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xvarscale.storage import attributes, schema
-from xvarscale.storage.errors import require, require_within
-from xvarscale.storage.schema import Record
+from xvarscale.storage import attached, schema
+from xvarscale.storage.schema import Record, require, require_within
 from xvarscale.version import __version__
 
 MANIFEST = "varscale_manifest"  # the variable that holds the descriptions and checksums
@@ -48,7 +47,7 @@ def encode(records: Mapping[str, Record]) -> bytes:
     attrs = {
         "title": "Calibration of probabilistic forecasts",
         "source": f"xvarscale {__version__}",
-        attributes.VERSION: np.int32(schema.FORMAT_VERSION),
+        attached.VERSION: np.int32(schema.FORMAT_VERSION),
         **layout.settings,
     }
     content = io.BytesIO()

@@ -1,11 +1,16 @@
-"""The schema that all three carriers share: a JSON description, numeric arrays and a checksum."""
+"""The schema that all three carriers share: a JSON description, numeric arrays and a checksum.
+
+Whatever does not follow it ends in one error, `ModelFileError`.
+"""
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import math
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +18,13 @@ import pandas as pd
 import xarray as xr
 
 from xvarscale.storage import labels
-from xvarscale.storage.errors import Refusal, require, require_within
 from xvarscale.storage.migration import migrated
 
 FORMAT_VERSION = 2
 MAX_CELLS = 250_000_000  # of one parameter: 2 GB, which a classic netCDF variable can hold
 MAX_DESCRIPTION = 256 * 2**20  # characters of settings and labels
 MAX_VARIABLES = 1000  # parameters and coordinates of one forecast variable
+NETCDF_OUT_OF_MEMORY = -61  # NC_ENOMEM
 
 
 class Record(NamedTuple):
@@ -232,3 +237,50 @@ def _builtin(value: Any) -> Any:
     if isinstance(value, np.integer | np.floating | np.bool_):
         return value.item()
     raise TypeError(f"Cannot save a setting of type {type(value).__name__}: use numbers or text.")
+
+
+class ModelFileError(ValueError):
+    """A file or a set of attributes does not hold a model that can be read."""
+
+
+class Refusal(ValueError):
+    """Intact content that cannot be loaded. The message gives the reason and the fix."""
+
+
+@contextmanager
+def reading(source: str) -> Iterator[None]:
+    """Turn whatever a parser raises on bad content into a `ModelFileError`."""
+    try:
+        yield
+    except (MemoryError, ImportError):
+        raise
+    except Refusal as error:
+        raise ModelFileError(f"Cannot load a model from {source}: {error}") from None
+    except Exception as error:
+        number = (error.errno or 0) if isinstance(error, OSError) else 0
+        if number in (errno.ENOMEM, NETCDF_OUT_OF_MEMORY):
+            raise MemoryError(f"There is not enough memory to load {source}.") from error
+        if number > 0 and number != errno.EINVAL:  # the machine's trouble, not the content's
+            raise
+        # The parser's message may quote the file, so keep it short and free of control codes.
+        detail = "".join(c if c.isprintable() else "?" for c in str(error)[:200])
+        raise ModelFileError(
+            f"Cannot load a model from {source}: it is damaged, or is not a model "
+            f"({detail or type(error).__name__}). Restore it from a copy, or delete it and "
+            "save the model again."
+        ) from error
+
+
+def require(condition: object, problem: str) -> None:
+    """Reject malformed content, which `reading` then reports as damage."""
+    if not condition:
+        raise ValueError(problem)
+
+
+def require_within(size: int, limit: int, what: str) -> None:
+    """Refuse content past a size limit. Call this before reading it."""
+    if size > limit:
+        raise Refusal(
+            f"it has {size:,} {what}, which exceeds the size limit of {limit:,}. Fit and save the "
+            "model by region, or pool more dims."
+        )

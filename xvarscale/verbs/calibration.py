@@ -15,7 +15,7 @@ from xvarscale.methods import Method
 from xvarscale.methods.ensemble_size import share_of_members
 from xvarscale.methods.method import Arrays
 from xvarscale.methods.sums import SUMS
-from xvarscale.model.survey import Shape, bounds_in_force, plausible_range
+from xvarscale.model.bounds import Shape, bounds_in_force, plausible_range
 from xvarscale.settings import Bounds, bounds_array
 
 

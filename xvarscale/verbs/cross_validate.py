@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.align.dims import label_cells
+from xvarscale.align.case_labels import label_cells
 from xvarscale.align.folds import find_folds
 from xvarscale.align.forecasts import as_names
 from xvarscale.cases import Cases
@@ -24,7 +24,7 @@ from xvarscale.engine.spilling import set_aside
 from xvarscale.kernels.sums import quotient
 from xvarscale.methods import METHODS, Method
 from xvarscale.methods.method import Arrays
-from xvarscale.model.survey import bounds_in_force
+from xvarscale.model.bounds import bounds_in_force
 from xvarscale.scores import Levels, Output, Score
 from xvarscale.scores.gains import CRPSGain, margin, with_limits
 from xvarscale.scores.proper import CRPS

@@ -23,12 +23,23 @@ from xvarscale.kernels.sums import Partial, accumulate, complete
 from xvarscale.methods import DEFAULT_METHOD, METHODS, Method
 from xvarscale.methods.method import Arrays, method_named
 from xvarscale.model import Fitted, Model
+from xvarscale.model.bounds import (
+    bounds_in_force,
+    bounds_settings,
+    check_bounds,
+    survey_block,
+    survey_of,
+)
 from xvarscale.model.fitted import LEDGER, check_labels, from_sums, survey_names
-from xvarscale.model.ledger import Ledger
-from xvarscale.model.survey import bounds_in_force
+from xvarscale.model.ledger import (
+    Layout,
+    Ledger,
+    layout_of,
+    ledger_of,
+    used_in_block,
+    without_repeats,
+)
 from xvarscale.settings import Settings
-from xvarscale.verbs.bounds import bounds_settings, check_bounds, survey_block, survey_of
-from xvarscale.verbs.counting import Layout, layout_of, ledger_of, used_in_block, without_repeats
 from xvarscale.verbs.review import review
 
 FEWEST_CASES_A_DAY = 4

@@ -14,7 +14,7 @@ from xvarscale.cases import Data, Forecast
 from xvarscale.conventions.units import conversion_between
 from xvarscale.engine import Block
 from xvarscale.model import Model
-from xvarscale.model.survey import is_temperature
+from xvarscale.model.bounds import is_temperature
 from xvarscale.verbs.applying import Applied, apply_model, each
 from xvarscale.verbs.calibration import Calibration
 from xvarscale.verbs.outputs import (

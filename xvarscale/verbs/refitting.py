@@ -20,7 +20,7 @@ from xvarscale.conventions.coordinates import flattened, joint_sizes
 from xvarscale.engine.deferred import later
 from xvarscale.kernels.sums import Partial
 from xvarscale.methods import Method
-from xvarscale.verbs.bounds import survey_of
+from xvarscale.model.bounds import survey_of
 from xvarscale.verbs.fit import parameters_from, sum_by_cell
 
 

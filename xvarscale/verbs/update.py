@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from itertools import combinations
@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from xvarscale.align import pairing
 from xvarscale.align.gather import are_in_order
 from xvarscale.align.labels import locate, with_new_stations
 from xvarscale.align.periods import join_periods, share_times
@@ -27,14 +26,13 @@ from xvarscale.methods import Method, Parameter, nll
 from xvarscale.methods.method import Arrays
 from xvarscale.methods.sums import SUMS
 from xvarscale.model import Fitted, Model
+from xvarscale.model.bounds import in_other_units
 from xvarscale.model.display import describe_periods
 from xvarscale.model.fitted import LEDGER, from_sums, survey_names
-from xvarscale.model.ledger import Ledger, are_disjoint, joined
+from xvarscale.model.ledger import Ledger, are_disjoint, joined, layout_of, without_used
 from xvarscale.model.model import fits_of
-from xvarscale.model.selecting import variables_in
-from xvarscale.model.survey import in_other_units
+from xvarscale.model.selecting import pair_modelled
 from xvarscale.settings import Settings
-from xvarscale.verbs.counting import layout_of, without_used
 from xvarscale.verbs.fit import enough_cases, learn, prepare
 
 CELLS_WORTH_THREADS = 100_000
@@ -97,7 +95,7 @@ def update(
     fits = dict(fits_of(model))
     trainings = {
         name: _like(fits[name], cases, weights, data)
-        for name, cases in _pair_modelled(data, model, target, roles).items()
+        for name, cases in pair_modelled(data, target, model, roles, keep="sample").items()
     }
     forecasts = [cases.forecast for cases, *_ in trainings.values()]
     learnt = side_by_side(lambda one: learn(*one), list(trainings.values()), forecasts)
@@ -109,35 +107,11 @@ def update(
     return Model(fits)
 
 
-def _pair_modelled(
-    data: xr.Dataset | xr.DataArray, model: Model, target: Any, given: dict[str, Any]
-) -> dict[str, Cases]:
-    """Cases the model's variables; those with the same roles in one call, to share label work."""
-    fits = fits_of(model)
-    if isinstance(target, Mapping) and not isinstance(target, xr.Dataset) and {*target} <= {*fits}:
-        model = Model({name: fits[name] for name in target})
-    selections = variables_in(data, model)
-    alike: dict[Hashable, list[str]] = {}
-    for name, selection in selections.items():
-        settings = fits[name].settings
-        _check_has_sums(name, fits[name])
-        kind: Hashable = name
-        if selection.get("variables") == [name] and name in data:
-            kind = data[name].dims, settings.realization, settings.sample, settings.valid_time
-        alike.setdefault(kind, []).append(name)
-    paired: dict[str, Cases] = {}
-    for names in alike.values():
-        first = names[0]
-        options = selections[first] | _remembered_roles(data, first, fits[first].settings, given)
-        options |= {"variables": names} if len(names) > 1 else {}
-        paired |= zip(names, pairing.pair(data, _target_of(target, names), **options), strict=True)
-    return paired
-
-
 def _like(
     fit: Fitted, cases: Cases, weights: xr.DataArray | None, data: xr.Dataset | xr.DataArray
 ) -> tuple[Cases, Method, Ledger]:
     """The cases that a model has not used yet, to be learnt as its own were."""
+    _check_has_sums(cases.forecast.name, fit)
     check_raw(cases.forecast)
     settings = fit.settings
     cases, new = prepare(cases, weights, settings.groupby, settings.window)
@@ -150,24 +124,6 @@ def _like(
     if may_repeat and (layout := layout_of(cases, known)):
         cases = without_used(cases, layout, known)
     return cases, type(fit.method)(new), known
-
-
-def _target_of(target: Any, names: list[str]) -> Any:
-    is_by_name = isinstance(target, Mapping) and not isinstance(target, xr.Dataset)
-    is_by_name = is_by_name and all(name in target for name in names)
-    return {name: target[name] for name in names} if is_by_name else target
-
-
-def _remembered_roles(
-    data: xr.Dataset | xr.DataArray, name: str, settings: Settings, given: dict[str, Any]
-) -> dict[str, Any]:
-    has_same_names = all(dim in data.dims or dim in data.coords for dim in settings.sample)
-    roles: dict[str, Any] = {"sample": settings.sample} if has_same_names else {}
-    if isinstance(settings.valid_time, str):
-        roles["valid_time"] = settings.valid_time
-    roles |= {key: value for key, value in given.items() if value is not None}
-    settings.check_valid_time(name, roles)
-    return roles
 
 
 def _check_has_sums(name: str, fit: Fitted) -> None:

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import xarray as xr
 
 from xvarscale.align import pairing
-from xvarscale.align.forecasts import as_names
 from xvarscale.align.periods import share_times, training_periods
 from xvarscale.align.predictors import with_predictors
 from xvarscale.cases import Cases
 from xvarscale.engine.deferred import is_lazy
 from xvarscale.model import Fitted, Model
 from xvarscale.model.attaching import attached_model, has_model
+from xvarscale.model.bounds import check_bounds, given_bounds
 from xvarscale.model.fitted import LEDGER
+from xvarscale.model.ledger import layout_of, without_repeats
 from xvarscale.model.model import fits_of
-from xvarscale.model.selecting import variables_in
+from xvarscale.model.selecting import pair_modelled
 from xvarscale.scores import Score
 from xvarscale.settings import Bounds, bounds_array
 from xvarscale.verbs.applying import apply_fit, read_again
-from xvarscale.verbs.bounds import check_bounds, given_bounds
-from xvarscale.verbs.counting import layout_of, without_repeats
 from xvarscale.verbs.fit import with_weights
 from xvarscale.verbs.request import chosen_scores, levels_of
 from xvarscale.verbs.results import check_dims, gathered, labelled
@@ -56,7 +55,8 @@ def verify(
             (cases, None) for cases in pairing.pair(data, target, deterministic=True, **roles)
         ]
     else:
-        matches = list(_pair_modelled(data, target, model, roles))
+        modelled = pair_modelled(data, target, model, roles, keep="feature")
+        matches = [(cases, fits_of(model)[name]) for name, cases in modelled.items()]
     names = [cases.forecast.name for cases, _ in matches]
     check_bounds(bounds, names)
     moments = [cases.forecast.name for cases, _ in matches if cases.forecast.realization is None]
@@ -93,46 +93,6 @@ def _was_trained_on(cases: Cases, fit: Fitted) -> bool:
     if not ledger or not (layout := layout_of(cases)):
         return True
     return any((sheet.patterns_at(layout.starts) >= 0).any() for sheet in ledger)
-
-
-def _pair_modelled(
-    data: xr.Dataset | xr.DataArray, target: Any, model: Model, roles: dict[str, Any]
-) -> list[tuple[Cases, Fitted]]:
-    """Cases the model's variables, with the roles that it remembers unless others are given."""
-    fits, given = fits_of(model), {key: value for key, value in roles.items() if value is not None}
-    is_mapping = isinstance(target, Mapping) and not isinstance(target, xr.Dataset)
-    if "variables" in given and set(as_names(given["variables"], "variables")) <= set(fits):
-        model = Model({name: fits[name] for name in as_names(given.pop("variables"), "variables")})
-    elif is_mapping and set(target) <= set(fits):
-        model = Model({name: fits[name] for name in target})
-    if given.keys() & {"variables", "mean", "stddev", "variance"}:  # known by other names here
-        if len(model) > 1:
-            raise KeyError(f"The model is for {list(model)}. Name some of them in variables=.")
-        selections: dict[str, dict[str, Any]] = {name: {} for name in model}
-    else:
-        selections = variables_in(data, model)
-    matches = []
-    for name, selection in selections.items():
-        options = selection | _remembered_roles(data, name, fits[name], given) | given
-        own_target = {name: target[name]} if is_mapping and name in target else target
-        cases, *others = pairing.pair(data, own_target, **options)
-        if others:
-            raise KeyError(f"The model is for {list(model)}. Name some of them in variables=.")
-        matches.append((cases, fits[name]))
-    return matches
-
-
-def _remembered_roles(
-    data: xr.Dataset | xr.DataArray, name: str, fit: Fitted, given: dict[str, Any]
-) -> dict[str, Any]:
-    settings, roles = fit.settings, dict[str, Any]()
-    settings.check_valid_time(name, given)
-    if settings.valid_time:
-        roles["valid_time"] = settings.valid_time
-    has_same_names = all(dim in data.dims or dim in data.coords for dim in settings.feature)
-    if has_same_names and "sample" not in given:
-        roles["feature"] = [dim for dim in settings.feature if dim in data.dims]
-    return roles
 
 
 def _with_model(

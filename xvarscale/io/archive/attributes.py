@@ -11,7 +11,7 @@ import xarray as xr
 
 from xvarscale.conventions.units import conversion, units_of
 from xvarscale.io.archive.parts import Part, same_entry
-from xvarscale.io.gaps import RANGE_KEYS
+from xvarscale.io.decoding import RANGE_KEYS
 
 STEP_RANGES = "GRIB_stepRanges"  # the hours that each value covers, as in "0-3 0-6 6-9"
 GRIB_PARAMETER = "grib_parameter"  # in the encoding: "t2m", for t2m_mean and t2m_stddev too

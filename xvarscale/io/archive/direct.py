@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from isal import isal_zlib  # twice as fast as zlib
 
-from xvarscale.io.archive.stored import Box
+from xvarscale.io.archive.mosaic import Box
 
 # A part of the output, and the stored values for it. They are one array if read in place.
 Pieces = Iterator[tuple[np.ndarray, np.ndarray]]

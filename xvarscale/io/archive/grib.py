@@ -21,7 +21,7 @@ from cfgrib.messages import MISSING_VAUE_INDICATOR
 
 from xvarscale._compat import grib_messages, lazily_indexed
 from xvarscale.io.archive.attributes import GRIB_PARAMETER, STEP_RANGES
-from xvarscale.io.archive.stored import Box, StoredArray
+from xvarscale.io.archive.mosaic import Box, StoredArray
 
 Header = dict[str, Any]
 

@@ -10,19 +10,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xvarscale.conventions.coordinates import OWN_SCALARS, Labels
-from xvarscale.conventions.projections import check_same_projection
+from xvarscale.conventions.coordinates import OWN_SCALARS, Labels, check_same_projection
 from xvarscale.conventions.roles import TABLE, holds_dates, meaning
-from xvarscale.io.archive.attributes import (
-    agreed,
-    check_all_state_units,
-    common_meaning,
-    described,
-)
+from xvarscale.io.archive.attributes import agreed, check_all_state_units, common_meaning, described
 from xvarscale.io.archive.axes import Axis
 from xvarscale.io.archive.mosaic import Disagreement, Mosaic, Tile
 from xvarscale.io.archive.parts import Part, Variables, bounds_names, name_files, same_values
-from xvarscale.io.gaps import RANGE_KEYS
+from xvarscale.io.decoding import RANGE_KEYS
 
 Sources = dict[Part, xr.Variable]  # one variable, in each file that has it
 

@@ -15,13 +15,66 @@ import xarray as xr
 
 from xvarscale._compat import lazily_indexed, untouched_source
 from xvarscale.io.archive.parts import same_values
-from xvarscale.io.archive.stored import StoredArray, surrounding_box
 from xvarscale.io.chunking import block_shape, is_worth_reading
-from xvarscale.io.decoding import masker
-from xvarscale.io.gaps import valid_limits
+from xvarscale.io.decoding import masker, valid_limits
 
+Box = tuple[slice, ...]  # a start and a stop along every axis
+Stamp = tuple[int, int]  # a file's size and modification time
 # The least worth reading from one file when a block draws on many.
 SMALLEST_READ_BYTES = 2**19
+
+
+class StoredArray:
+    """An unread variable, whose values can be read straight into a part of a block.
+
+    It pickles as its address, and opens its file for each read.
+    """
+
+    def __init__(self, path: Path, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.path, self.stamp, self.shape, self.dtype = path, stamp_of(path), shape, dtype
+
+    def fill(self, box: Box, out: np.ndarray) -> None:
+        """Write the values in ``box`` to ``out``."""
+        raise NotImplementedError
+
+    def read(self, box: Box, out: np.ndarray) -> None:
+        """`fill`, from the file as it was when it was opened."""
+        try:
+            self.fill(box, out)
+        finally:
+            if stamp_of(self.path) != self.stamp:
+                raise ValueError(f"{self.path} has changed since it was opened; open it again")
+
+    def __getitem__(self, key: tuple[int | slice, ...]) -> np.ndarray:
+        box, within = surrounding_box(key, self.shape)
+        out = np.empty([span.stop - span.start for span in box], self.dtype)
+        if out.size:
+            self.read(box, out)
+        return out[within]
+
+
+def stamp_of(path: Path) -> Stamp:
+    """What changes when a file is written to."""
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def surrounding_box(
+    key: Sequence[int | slice], shape: Sequence[int]
+) -> tuple[Box, tuple[Any, ...]]:
+    """The smallest box around a selection, and the index that picks the selection from it."""
+    box: list[slice] = []
+    within: list[int | slice] = []
+    for index, size in zip(key, shape, strict=True):
+        if isinstance(index, slice):
+            chosen = range(size)[index]
+            first, last = sorted((chosen[0], chosen[-1])) if chosen else (0, -1)
+            within.append(slice(None, None, chosen.step))
+        else:
+            first = last = range(size)[index]
+            within.append(0)
+        box.append(slice(first, last + 1))
+    return tuple(box), (*within, ...)
 
 
 class Disagreement(ValueError):

@@ -7,6 +7,7 @@ import mmap
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -18,9 +19,9 @@ from xarray.backends import NetCDF4DataStore, StoreBackendEntrypoint
 
 from xvarscale._compat import NETCDF_LOCK, lazily_indexed
 from xvarscale.io.archive.direct import Chunked, Strided, classic_layouts, locate
+from xvarscale.io.archive.mosaic import Box, Stamp, StoredArray
 from xvarscale.io.archive.parts import field_names
-from xvarscale.io.archive.stored import Box, Packing, Stamp, StoredArray
-from xvarscale.io.gaps import FILL_KEYS
+from xvarscale.io.decoding import FILL_KEYS, has_integer_gaps, stored_markers
 
 HDF5_SIGNATURE = b"\x89HDF"
 # A smaller variable is read by the netCDF library in less time than it takes to locate it.
@@ -124,3 +125,59 @@ def _refuse_truncated(file: Any, path: Path) -> None:
     needed = max(layout.end(variable.shape) for layout, variable in layouts)
     if (size := path.stat().st_size) < needed:
         raise ValueError(f"it has {size} bytes but needs {needed}, so it is cut short")
+
+
+@dataclass(frozen=True)
+class Packing:
+    """How stored numbers become values: xarray's arithmetic, with NaN for every kind of gap."""
+
+    dtype: np.dtype
+    scale: Any
+    offset: Any
+    missing: tuple[np.generic, ...]
+
+    @classmethod
+    def of(cls, variable: xr.Variable) -> Packing | None:
+        """Read it off a variable that xarray opened; None if there is more to its decoding."""
+        encoding, dtype = variable.encoding, variable.dtype
+        stored = np.dtype(encoding["dtype"])
+        if stored.kind not in "fiu" or dtype.kind not in "fiu" or "_Unsigned" in encoding:
+            return None
+        scale, offset = encoding.get("scale_factor"), encoding.get("add_offset")
+        is_packed = scale is not None or offset is not None
+        if is_packed and (dtype.kind != "f" or stored.char == "e"):  # numba has no float16
+            return None
+        if has_integer_gaps(variable):
+            dtype = np.dtype(np.float64)
+        if dtype.kind != "f":
+            return cls(dtype, None, None, ())
+        return cls(dtype, scale, offset, stored_markers(encoding))
+
+    def unpack(self, stored: np.ndarray, out: np.ndarray) -> None:
+        """Write the values of ``stored`` to ``out``, which may be the same array."""
+        is_packed = self.scale is not None or self.offset is not None
+        markers = self.missing[1:] if is_packed else self.missing  # scaling sees to the first
+        masks = [mask for marker in markers if (mask := stored == marker).any()]
+        if is_packed:
+            self._scale(stored, out)
+        elif stored is not out:
+            np.copyto(out, stored, casting="same_kind")
+        for mask in masks:
+            np.copyto(out, np.nan, where=mask)
+
+    def _scale(self, stored: np.ndarray, out: np.ndarray) -> None:
+        from xvarscale.kernels.packing import scale_and_shift  # other files need no numba to read
+
+        scale, offset = self._typed(self.scale, 1), self._typed(self.offset, 0)
+        native = np.require(stored, stored.dtype.newbyteorder("="), ["C", "A", "W"])
+        values = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
+        missing = self.missing[0] if self.missing else np.nan
+        scale_and_shift(native.reshape(-1), scale, offset, missing, values.reshape(-1))
+        if values is not out:
+            out[...] = values
+
+    def _typed(self, number: Any, default: int) -> np.generic:
+        """A scale or offset in the precision that NumPy would work in."""
+        number = default if number is None else number
+        number = np.asarray(number).item() if np.ndim(number) else number
+        return np.result_type(self.dtype, number).type(number)
