@@ -60,7 +60,8 @@ class Forecasts:
         if is_tensor(values):
             import torch
 
-            source.epsilon = torch.finfo(values.dtype if values.is_floating_point() else float).eps
+            dtype = values.dtype if values.is_floating_point() else torch.float64
+            source.epsilon = torch.finfo(dtype).eps
         return source
 
     def observed(self, y: Any) -> np.ndarray:
