@@ -6,6 +6,8 @@ import os
 import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import xarray as xr
@@ -101,3 +103,33 @@ def _forget_dask_threads() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_dask_threads)
+
+
+def cache_on_disk(dispatcher: Any, on_miss: Callable[[], None]) -> None:
+    """Give a numba function a cache that, if it is full or damaged, costs only time."""
+    dispatcher._cache = _optional_cache()(dispatcher.py_func, on_miss)
+
+
+@cache
+def _optional_cache() -> type:
+    from numba.core.caching import FunctionCache
+
+    class OptionalCache(FunctionCache):
+        def __init__(self, function: Any, on_miss: Callable[[], None]):
+            super().__init__(function)
+            self.on_miss = on_miss
+
+        def load_overload(self, sig: Any, target_context: Any) -> Any:
+            with suppress(Exception):
+                if (compiled := super().load_overload(sig, target_context)) is not None:
+                    return compiled
+            return self.on_miss()
+
+        def save_overload(self, sig: Any, data: Any) -> None:
+            try:
+                super().save_overload(sig, data)
+            except Exception:
+                with suppress(OSError):
+                    self.flush()  # the index may be damaged, or name code that was never written
+
+    return OptionalCache

@@ -212,3 +212,14 @@ def test_read_only_install(ds, model):
     assert (result.returncode, result.stderr) == (0, "")
     assert xvarscale.load("m.nc").theta.equals(model.theta)
     assert not list(Path().rglob("*.nbi"))
+
+
+def test_a_terminal_is_told_why_the_first_use_waits(tmp_path):
+    ours, theirs = pty.openpty()
+    settings = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run(
+        [sys.executable, "-c", FIT_ARRAYS, "-1"], stderr=theirs, env=settings, check=True
+    )
+    os.close(theirs)
+    with os.fdopen(ours, "rb", buffering=0) as terminal:
+        assert terminal.read(4096).count(b"compiling") == 1

@@ -63,12 +63,8 @@ class Normal(Distribution):
         """Move the raw members to the location, and stretch them until they have the scale."""
         if not self.stretches_members:
             return super().members(block, out, exchangeable=exchangeable)
-        factor = per_case(_stretch_factor, [self.scale, block.variance])
-        offset = self.location - factor * block.mean
-        needs_checks = self.is_bounded or block.size.ndim > 0
-        stretch(
-            block.source, offset, factor, (self.lower, self.upper) if needs_checks else None, out
-        )
+        factor, bounds = self.scale / np.sqrt(block.variance), (self.lower, self.upper)
+        stretch(block.source, self.location - block.mean, factor, bounds, out)
 
 
 class ScaledEnsemble(Normal):
@@ -117,10 +113,3 @@ def _integral_of_squared_cdf(end: float, scale: float) -> float:
     density, below = normal(end / scale)
     pairs = normal(math.sqrt(2) * end / scale)[1] * _ONE_OVER_ROOT_PI
     return end * below * below + scale * (2 * density * below - pairs)
-
-
-@driver
-def _stretch_factor(out: np.ndarray, scale: np.ndarray, variance: np.ndarray) -> None:
-    """Members without any spread have nothing to stretch, and stay equal."""
-    for i in range(len(out)):
-        out[i] = scale[i] / np.sqrt(variance[i]) if variance[i] > 0 else 1.0

@@ -19,10 +19,10 @@ from xvarscale.kernels.tiles import TILE
 Slab = tuple[slice, ...]
 
 SLAB_CASES = 2**17  # enough that Python's share of the time is small
-SLAB_BYTES = 2**24  # of members
+SLAB_BYTES = 2**25  # of members
 
 # Freeing this teaches glibc to keep arrays of a slab's size, instead of mapping each one anew.
-np.empty(SLAB_BYTES + 2**20, np.uint8)
+np.empty(SLAB_BYTES - 2**16, np.uint8)
 
 
 class Block:
@@ -86,6 +86,12 @@ class Block:
             return self
         block = copy(self)
         block.moments = factor * self.mean + offset, factor**2 * self.variance, self.size
+        return block
+
+    def with_unit_spread(self) -> Block:
+        """Without reading the members: as if none were missing, with mean 0 and variance 1."""
+        block = copy(self)
+        block.moments = np.zeros(()), np.ones(()), np.array(self.source.ensemble_size, float)
         return block
 
     def with_members(self, members: np.ndarray) -> Block:

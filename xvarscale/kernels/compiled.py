@@ -2,34 +2,30 @@
 
 from __future__ import annotations
 
+import sys
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache
+
+from xvarscale._compat import cache_on_disk
 
 # numba's cache misses an edit to a function that is called from another file. It keeps code by the
 # function's name, so each name carries a checksum of all the kernels.
 _SOURCES = zlib.crc32(b"".join(map(Path.read_bytes, sorted(Path(__file__).parent.glob("*.py")))))
 
 
-class _OptionalCache(FunctionCache):
-    """A cache on a full disk, or one that is damaged, costs only the time to compile."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        with suppress(Exception):
-            return super().load_overload(sig, target_context)
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        try:
-            super().save_overload(sig, data)
-        except Exception:
-            with suppress(OSError):
-                self.flush()  # the index may be damaged, or name code that was never written
+@cache
+def _say_why_it_waits() -> None:
+    """Only where someone is watching: a scheduled job that succeeds stays silent."""
+    is_notebook = "ipykernel" in sys.modules
+    if is_notebook or (sys.stderr and sys.stderr.isatty()):
+        message = "xvarscale: compiling for this machine, which takes a few seconds and is kept."
+        print(message, file=sys.stdout if is_notebook else sys.stderr)
 
 
 def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
@@ -44,7 +40,7 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     compiled: Any = numba.njit(**options)(function)
     with suppress(RuntimeError):  # nowhere to write: compile in every process instead
-        compiled._cache = _OptionalCache(function)
+        cache_on_disk(compiled, on_miss=_say_why_it_waits)
     return compiled
 
 

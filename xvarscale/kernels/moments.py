@@ -34,13 +34,16 @@ def moments(source: Source) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
     The count is one number if no case lacks a member.
     """
-    tiling, has_members = source.tiling((False,) * len(source.shape), TILE), source.spread is None
-    mean, variance, size = (tiling.empty(float)[0] for _ in range(3))
-    outputs = [tiling.operand(array, writeable=True) for array in (mean, variance, size)]
-    are_whole = source.map_tiles(_moments, tiling, FIRST_FREE_ROW, *outputs)
-    if not has_members and source.size is not None:
-        size, are_whole = source.size, [(source.size == source.ensemble_size).all()]
-    return mean, variance, np.array(source.ensemble_size, float) if all(are_whole) else size
+    tiling = source.tiling((False,) * len(source.shape), TILE)
+    (mean, variance), (missing,) = tiling.empty(float, 2), tiling.empty(np.int32)
+    missing.fill(0)
+    output = tiling.operand(mean, writeable=True)
+    others = (tiling.operand(array, writeable=True).data for array in (variance, missing))
+    are_whole = source.map_tiles(_moments, tiling, FIRST_FREE_ROW, output, *others)
+    size = np.array(source.ensemble_size, float)
+    if source.size is not None:
+        return mean, variance, size if (source.size == size).all() else source.size
+    return mean, variance, size if source.spread is not None or all(are_whole) else size - missing
 
 
 @driver
@@ -50,8 +53,8 @@ def _moments(
     stop: int,
     reader: Reader,
     mean: Operand,
-    variance: Operand,
-    size: Operand,
+    variance: np.ndarray,
+    missing: np.ndarray,
     work: np.ndarray,
     position: np.ndarray,
 ) -> bool:
@@ -64,11 +67,10 @@ def _moments(
             centre, spread = work[MEAN + i], work[VARIANCE + i]
             is_zero = has_zero_spread(centre, spread, reader.epsilon)
             mean.data[at(start + i)] = centre
-            variance.data[at(start + i)] = 0.0 if is_zero else spread
-        if reader.ensemble_size and not len(reader.size.data):
-            are_whole &= is_whole
-            for i in range(lanes):
-                size.data[at(start + i)] = work[SIZE + i]
+            variance[at(start + i)] = 0.0 if is_zero else spread
+        are_whole &= is_whole
+        for i in range(0 if is_whole or reader.spread is not None else lanes):
+            missing[at(start + i)] = reader.ensemble_size - work[SIZE + i]
     return are_whole
 
 

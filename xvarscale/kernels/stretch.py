@@ -1,28 +1,46 @@
-"""Members moved and stretched, each case's by its own offset and factor."""
+"""Members stretched about their mean, and written while the raw ones are still in the cache."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from xvarscale.kernels.compiled import driver, step
-from xvarscale.kernels.moments import is_present
+from xvarscale.kernels.moments import (
+    FIRST_FREE_ROW,
+    MEAN,
+    VARIANCE,
+    has_zero_spread,
+    is_present,
+    read_moments,
+)
 from xvarscale.kernels.source import Reader, Source
-from xvarscale.kernels.staging import Members, fetch, members_of, put_back
+from xvarscale.kernels.staging import Members, members_of, put_back
 from xvarscale.kernels.tiles import Grid, Operand, at, enter_tile, load, rows, tile_start
 
 Bounds = tuple[float, float]
 
-_OFFSET, _FACTOR, _END = rows(0, 3)
+_OFFSET, _FACTOR, _END = rows(FIRST_FREE_ROW, 3)
 
 
 def stretch(
-    source: Source, offset: np.ndarray, factor: np.ndarray, bounds: Bounds | None, out: np.ndarray
-) -> None:
-    """Write offset + factor · member, within any bounds. Without those, none may be missing."""
+    source: Source,
+    shift: np.ndarray,
+    factor: np.ndarray,
+    bounds: Bounds,
+    out: np.ndarray,
+    *,
+    needs_all: bool = False,
+) -> bool:
+    """Write mean + shift + factor · (member − mean), within the bounds.
+
+    With ``needs_all``, it gives up at the first missing member, and then returns False.
+    """
     tiling = source.tiling((False,) * len(source.shape))
-    operands = tiling.operand(offset), tiling.operand(factor)
+    operands = (
+        tiling.optional(np.array(x, ndmin=len(source.shape), copy=None)) for x in (shift, factor)
+    )
     output = members_of(out, tiling, writeable=True)
-    source.map_tiles(_stretch, tiling, _END, *operands, bounds, output)
+    return all(source.map_tiles(_stretch, tiling, _END, *operands, bounds, needs_all, output))
 
 
 @driver
@@ -31,20 +49,34 @@ def _stretch(
     first: int,
     stop: int,
     reader: Reader,
-    offset: Operand,
+    shift: Operand,
     factor: Operand,
-    bounds: Bounds | None,
+    bounds: Bounds,
+    needs_all: bool,
     output: Members,
     work: np.ndarray,
     position: np.ndarray,
-) -> None:
+) -> bool:
     for tile in range(first, stop):
         lanes = enter_tile(grid, tile, position)
-        load(offset, position, lanes, work, _OFFSET)
+        is_whole = read_moments(reader, reader.spread, position, lanes, work)
+        if needs_all and not is_whole:
+            return False
+        load(shift, position, lanes, work, _OFFSET)
         load(factor, position, lanes, work, _FACTOR)
-        fetch(reader.values, position, lanes)
-        _write_members(reader, output, bounds, position, lanes, work)
+        for i in range(lanes):
+            mean, variance = work[MEAN + i], work[VARIANCE + i]
+            nothing_to_stretch = np.isnan(variance) | has_zero_spread(
+                mean, variance, reader.epsilon
+            )
+            work[_FACTOR + i] = by = 1.0 if nothing_to_stretch else work[_FACTOR + i]
+            work[_OFFSET + i] += mean - by * mean
+        if is_whole and bounds == (-np.inf, np.inf):
+            _write_members(reader, output, None, position, lanes, work)
+        else:
+            _write_members(reader, output, bounds, position, lanes, work)
         put_back(output, position, lanes)
+    return True
 
 
 @step(forceinline=True, fastmath={"contract"})

@@ -42,6 +42,7 @@ class Method:
     sums: ClassVar[Mapping[str, Parameter]] = NOTHING  # beside `sums.SUMS`, which every model has
     follows_from_sums: ClassVar[bool] = True
     corrects_mean: ClassVar[bool] = False  # if so, it holds only near the values that trained it
+    only_scales: ClassVar[bool] = False  # whether it keeps the mean, and multiplies the stddev
     takes_predictors: ClassVar[bool] = False  # if so, it also takes a deterministic forecast
     is_variance_scaling: ClassVar[bool] = False  # whether netcal could apply its θ
 

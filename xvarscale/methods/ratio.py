@@ -32,6 +32,8 @@ def trained_size(sums: Arrays) -> np.ndarray:
 class ThetaAlone(Method):
     """A method that leaves the mean alone, and multiplies the stddev by θ."""
 
+    only_scales = True
+
     def size_terms(self, arrays: Arrays) -> tuple[np.ndarray, np.ndarray | int]:
         """The trained size and the lost degrees of its θ."""
         return trained_size(arrays), LOST_DEGREES
@@ -46,7 +48,7 @@ class ThetaAlone(Method):
 
     def predict(self, coefficients: Arrays, block: Block) -> Distribution:
         variance = squared_theta(coefficients, block.size) * block.variance
-        return ScaledEnsemble(block.mean, np.sqrt(variance, out=variance))
+        return ScaledEnsemble(block.mean, np.sqrt(variance))
 
 
 class Ratio(ThetaAlone):

@@ -11,6 +11,7 @@ import numpy as np
 
 from xvarscale.distributions import Distribution, ScaledEnsemble, piecewise
 from xvarscale.engine import Block
+from xvarscale.kernels.stretch import stretch
 from xvarscale.methods import Method
 from xvarscale.methods.ensemble_size import share_of_members
 from xvarscale.methods.method import Arrays
@@ -92,6 +93,13 @@ class Calibration:
 
     def write_members(self, slab: Block, out: np.ndarray) -> None:
         """The calibrated members, along the last axis of ``out``."""
+        if self.method.only_scales:  # then one read serves, unless members are missing
+            unit, none = self.distribution(slab.with_unit_spread()), np.zeros(())
+            bounds = unit.lower, unit.upper
+            if unit.stretches_members and stretch(
+                slab.source, none, unit.scale, bounds, out, needs_all=True
+            ):
+                return
         self.distribution(slab).members(slab, out, exchangeable=self.for_members)
 
     def _of_one_fit(self, fit: Coefficients | None, slab: Block) -> Distribution:
@@ -99,7 +107,7 @@ class Calibration:
             return ScaledEnsemble(slab.mean, np.full(slab.shape, np.nan))
         slot, untrained = slots_of(fit, slab[f"{self.key} cell"], slab.get(f"{self.key} group"))
         if untrained.any():
-            untrained = untrained & ~np.isnan(slab.mean)  # land in a forecast of the sea
+            untrained = np.broadcast_to(untrained, slab.shape) & ~np.isnan(slab.mean)
         if not untrained.any():
             gathered = {name: values.take(slot, -1) for name, values in fit.by_slot.items()}
             return self._predict({**fit.shared, **gathered}, fit, slab)
@@ -137,6 +145,8 @@ class Calibration:
 def slots_of(fit: Coefficients, cell: np.ndarray, group: Any) -> tuple[np.ndarray, np.ndarray]:
     """Where each case finds its coefficients, and whether it has none."""
     first = fit.first_slots[0 if group is None else group]
+    if first.min() >= 0 and cell.min() >= 0:
+        return (slot := first + cell), fit.untrained.take(slot)
     is_known = (first >= 0) & (cell >= 0)
     slot = (first + cell) * is_known
     return slot, fit.untrained.take(slot) | ~is_known
