@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 import xarray as xr
 
 from xvarscale.align.times import (
     UnknownTimeError,
+    Valid,
     decoded,
     forecast_times,
     given_times,
-    shared_by_members,
     with_valid_times_at_hand,
 )
-from xvarscale.cases import Forecast
+from xvarscale.cases import Cases, Forecast
 from xvarscale.conventions.coordinates import OWN_SCALARS, Labels, collapsed, read
 from xvarscale.conventions.roles import TABLE
 
@@ -30,7 +31,17 @@ class CaseLabels:
     scalars: list[str]  # those of `sample` and `feature` that must still be made dims
     cells: xr.Coordinates
     start: xr.Variable | None
-    valid: xr.Variable | UnknownTimeError
+    valid: Valid
+
+    def of(self, forecast: Forecast, observed: xr.Variable, **rest: Any) -> Cases:
+        """The cases of a forecast with these labels."""
+        if self.scalars:
+            forecast = replace(forecast, values=forecast.values.expand_dims(self.scalars))
+            observed = observed.set_dims(forecast.case_dims)
+        sample = tuple(dim for dim in forecast.case_dims if dim in self.sample)
+        feature = tuple(dim for dim in forecast.case_dims if dim in self.feature)
+        valid = None if isinstance(self.valid, UnknownTimeError) else self.valid
+        return Cases(forecast, observed, sample, feature, self.cells, self.start, valid, **rest)
 
 
 def label_kind(forecast: Forecast) -> Hashable:
@@ -38,11 +49,8 @@ def label_kind(forecast: Forecast) -> Hashable:
     values = forecast.values
     if OWN_SCALARS in values.attrs:
         return forecast
-    return (
-        values.dims,
-        forecast.realization,
-        TABLE["time"]["month_numbers_attribute"] in values.attrs,
-    )
+    counts_months = TABLE["time"]["month_numbers_attribute"] in values.attrs
+    return values.dims, forecast.realization, counts_months
 
 
 def study(
@@ -59,28 +67,29 @@ def study(
         raise ValueError(f"{owner} has no cases, as its dims {empty} are empty; select some")
     sample, feature = split_dims(cases, sample, feature)
     valid = _valid_times(forecast, labels, valid_time)
-    start = labels.coords.get(labels.roles.start)
-    if start is not None:
-        start = shared_by_members(decoded(start), member)
     if scalars := [name for name in (*sample, *feature) if name not in cases.sizes]:
         values = values.expand_dims(scalars)
         expanded = Labels.of(values, owner).without([member])
     cells = label_cells(values, expanded, sample, feature)
-    return CaseLabels(cases, sample, feature, scalars, cells, start, valid)
+    return CaseLabels(cases, sample, feature, scalars, cells, _starts(labels, member), valid)
 
 
 def times_of(forecast: Forecast) -> tuple[xr.Variable | None, xr.Variable | None]:
     """The start and the valid times, as far as the forecast's own labels tell them."""
     labels = Labels.of(with_valid_times_at_hand(forecast.values), f"forecast {forecast.name!r}")
-    valid, start = _valid_times(forecast, labels, None), labels.coords.get(labels.roles.start)
-    if start is not None:
-        start = shared_by_members(decoded(start), forecast.realization)
+    valid, start = _valid_times(forecast, labels, None), _starts(labels, forecast.realization)
     return start, None if isinstance(valid, UnknownTimeError) else valid
 
 
-def _valid_times(
-    forecast: Forecast, labels: Labels, given: str | xr.DataArray | None
-) -> xr.Variable | UnknownTimeError:
+def _starts(labels: Labels, member: str | None) -> xr.Variable | None:
+    """None if there are none, or if the members differ in them, as in a lagged ensemble."""
+    if labels.roles.start not in labels.coords:
+        return None
+    starts = collapsed(decoded(labels.coords[labels.roles.start]), [member])
+    return None if member in starts.dims else starts
+
+
+def _valid_times(forecast: Forecast, labels: Labels, given: str | xr.DataArray | None) -> Valid:
     """The valid times, or why they are unknown, which matters only if pairing needs them."""
     try:
         if given is None:
@@ -89,8 +98,8 @@ def _valid_times(
             times = given_times(forecast.values, labels, given)
     except UnknownTimeError as unknown:
         return unknown.with_traceback(None)  # its frames would keep the ensemble alive
-    shared = shared_by_members(times, forecast.realization)
-    if shared is None:
+    shared = collapsed(times, [forecast.realization])
+    if forecast.realization in shared.dims:
         raise ValueError(
             f"the members of {labels.owner} verify at different times, so they are not one "
             f"ensemble; line them up by valid time along {forecast.realization!r} first"
@@ -157,10 +166,8 @@ def _lone_start(labels: Labels) -> list[str]:
     """The scalar time of a single forecast."""
     if "sample" in labels.sizes or _time_dims(labels):
         return []
-    names = (labels.roles.start, labels.roles.valid)
-    return [name for name in names if name and name in labels.coords and not labels.dims_of(name)][
-        :1
-    ]
+    names = filter(None, (labels.roles.start, labels.roles.valid))
+    return [name for name in names if name in labels.coords and not labels.dims_of(name)][:1]
 
 
 def _default_sample(labels: Labels) -> list[str]:

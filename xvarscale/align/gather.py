@@ -11,17 +11,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xvarscale._compat import is_in_memory
 from xvarscale.conventions.coordinates import FEW_CHUNKS, chunk_count, spread_over
 
+Chunks = Mapping[Any, tuple[int, ...]]
 Positions = dict[Hashable, xr.Variable]  # for each source dim, on forecast dims; negative: absent
+_Picks = list[np.ndarray]
+_Chunks = tuple[tuple[int, ...], ...]
 _Needs = tuple[list[int], list[np.ndarray], np.ndarray]
 
 
 def gather(
-    source: xr.Variable,
-    positions: Positions,
-    sizes: Mapping[Hashable, int],
-    chunks: Mapping[Any, tuple[int, ...]],
+    source: xr.Variable, positions: Positions, sizes: Mapping[Hashable, int], chunks: Chunks
 ) -> xr.Variable:
     """Pick from `source` to make a variable of the given dims, with NaN where nothing is picked.
 
@@ -47,9 +48,7 @@ def gather(
     return xr.Variable(dims, _gather_lazily(data, picks, wanted, dtype))
 
 
-def arranged(
-    source: xr.Variable, sizes: Mapping[Hashable, int], chunks: Mapping[Any, tuple[int, ...]]
-) -> xr.Variable:
+def arranged(source: xr.Variable, sizes: Mapping[Hashable, int], chunks: Chunks) -> xr.Variable:
     """`gather` for a source that matches by position already, in any order of dims."""
     if chunks and chunk_count(source) and any(source.chunksizes[d] != chunks[d] for d in sizes):
         # Dask's rechunk would make two tasks a chunk, and all at once, which can take seconds.
@@ -58,20 +57,9 @@ def arranged(
     return source if source.dims == tuple(sizes) else source.transpose(*sizes)
 
 
-def are_in_order(picks: Sequence[np.ndarray], shape: Sequence[int]) -> bool:
-    """Whether indexing an array of ``shape`` with ``picks`` gives that array again."""
-    for axis, (pick, length) in enumerate(zip(picks, shape, strict=True)):
-        flat, along_axis = pick.ravel(), (length,) + (1,) * (len(shape) - 1 - axis)
-        if flat.size != length or pick.shape[-len(along_axis) :] != along_axis:
-            return False
-        if flat[0] != 0 or flat[-1] != length - 1 or (flat[1:] <= flat[:-1]).any():
-            return False
-    return True
-
-
 def narrowed(array: xr.DataArray, positions: Positions) -> tuple[xr.DataArray, Positions]:
     """Cut a file's unread variable down to the stored chunks that are picked from."""
-    if array.variable._in_memory or chunk_count(array.variable):  # xarray has no public test
+    if is_in_memory(array.variable) or chunk_count(array.variable):
         return array, positions
     stored = array.encoding.get("preferred_chunks", {})
     box = {dim: _extent(positions[dim].values, stored.get(dim, 1)) for dim in array.dims}
@@ -114,7 +102,7 @@ def _cropped(data: Any, picks: Sequence[np.ndarray]) -> tuple[Any, list[np.ndarr
     return data[(*box, ...)], [pick - cut.start for cut, pick in zip(box, picks, strict=True)]
 
 
-def _thinned(data: Any, picks: list[np.ndarray]) -> tuple[Any, list[np.ndarray]]:
+def _thinned(data: Any, picks: _Picks) -> tuple[Any, list[np.ndarray]]:
     """Shrink each chunk to its picked rows, so that a task can wait for many without harm."""
     rows = [np.unique(pick[pick >= 0]) for pick in picks]
     if not 0 < math.prod(map(len, rows)) <= data.size // 2:
@@ -154,9 +142,7 @@ def _take(data: np.ndarray, picks: Sequence[np.ndarray], dtype: np.dtype) -> np.
     return data
 
 
-def _gather_lazily(
-    data: Any, picks: list[np.ndarray], chunks: tuple[tuple[int, ...], ...], dtype: np.dtype
-) -> Any:
+def _gather_lazily(data: Any, picks: _Picks, chunks: _Chunks, dtype: np.dtype) -> Any:
     import dask.array as da
     from dask.base import tokenize
     from dask.highlevelgraph import HighLevelGraph, MaterializedLayer
@@ -175,14 +161,7 @@ class _GatherTasks(Mapping):
     Tasks are made when Dask asks for them, so building a graph costs nothing per chunk.
     """
 
-    def __init__(
-        self,
-        name: str,
-        source: Any,
-        picks: list[np.ndarray],
-        chunks: tuple[tuple[int, ...], ...],
-        dtype: np.dtype,
-    ) -> None:
+    def __init__(self, name: str, source: Any, picks: _Picks, chunks: _Chunks, dtype: Any) -> None:
         self.name, self.picks, self.chunks, self.dtype = name, picks, chunks, dtype
         self.source_name = source.name
         self.source_edges = [np.cumsum((0, *sizes)) for sizes in source.chunks]
@@ -224,11 +203,8 @@ class _GatherTasks(Mapping):
             rows = np.unique(pick[pick >= 0])
             owners = edges.searchsorted(rows, side="right") - 1
             chunks = list(dict.fromkeys(owners.tolist()))
-            self.known_needs[memo] = (
-                chunks,
-                [rows[owners == chunk] - edges[chunk] for chunk in chunks],
-                _among(rows, pick),
-            )
+            within = [rows[owners == chunk] - edges[chunk] for chunk in chunks]
+            self.known_needs[memo] = chunks, within, _among(rows, pick)
         return self.known_needs[memo]
 
 

@@ -22,7 +22,7 @@ from xvarscale.align.times import (
 )
 from xvarscale.conventions import calendars
 from xvarscale.conventions.coordinates import Labels, collapsed, read
-from xvarscale.conventions.roles import TABLE, lead_unit
+from xvarscale.conventions.roles import TABLE, is_duration, lead_unit
 from xvarscale.conventions.units import MONTHS_IN, SECONDS_IN, time_unit
 
 STATED = "varscale_interval"  # the attribute in which users say what their files do not
@@ -58,12 +58,9 @@ class Timed:
     @functools.cached_property
     def times(self) -> xr.Variable | None:
         """The valid times, if they are dates."""
-        stamps = self.stamps
-        return (
-            stamps
-            if isinstance(stamps, xr.Variable) and calendars.calendar_of(stamps.values)
-            else None
-        )
+        if isinstance(self.stamps, xr.Variable) and calendars.calendar_of(self.stamps.values):
+            return self.stamps
+        return None
 
     @functools.cached_property
     def interval(self) -> Interval | None:
@@ -72,8 +69,10 @@ class Timed:
 
     @functools.cached_property
     def course(self) -> Course | None:
-        """`course_of` the values, which are sampled once."""
-        return course_of(self.array, self.labels)
+        """Whether a sample of the values looks like totals or like amounts."""
+        dim, roles = _lead_dim(self.array, self.labels), self.labels.roles
+        order = self.labels.coords.get(roles.lead or roles.valid)
+        return None if dim is None else course(self.array, dim, order)
 
     @functools.cached_property
     def is_sum(self) -> bool:
@@ -162,12 +161,6 @@ def _lead_dim(array: xr.DataArray, labels: Labels) -> Hashable | None:
     return dims[0] if len(dims) == 1 else None
 
 
-def course_of(array: xr.DataArray, labels: Labels) -> Course | None:
-    """Whether a sample of the values looks like totals or like amounts."""
-    dim, roles = _lead_dim(array, labels), labels.roles
-    return None if dim is None else course(array, dim, labels.coords.get(roles.lead or roles.valid))
-
-
 def lost_its_bounds(labels: Labels) -> bool:
     """Whether a time coordinate names a bounds variable, given that none was found."""
     return any(_bounds_name(labels, name) for name in (labels.roles.valid, labels.roles.lead))
@@ -223,9 +216,8 @@ def in_milliseconds(dates: xr.Variable) -> xr.Variable:
 
 def _moved(dates: xr.Variable, amount: xr.Variable | float, unit: str) -> xr.Variable:
     times, by = xr.broadcast(xr.DataArray(dates), xr.DataArray(amount))
-    return xr.Variable(
-        times.dims, calendars.add_duration(times.values, calendars.duration(by.values, unit))
-    )
+    step = calendars.duration(by.values, unit)
+    return xr.Variable(times.dims, calendars.add_duration(times.values, step))
 
 
 def lead_in_hours(labels: Labels) -> xr.Variable | None:
@@ -319,20 +311,15 @@ def _edges_of(labels: Labels, name: Hashable, bounds: xr.Variable | None) -> Edg
         return None
     if name != labels.roles.lead:
         first, last = decoded(first), decoded(last)
-    elif labels.roles.start not in labels.coords or not (
-        lead_unit(coord) or coord.dtype.kind == "m"
-    ):
+    elif labels.roles.start not in labels.coords or not is_duration(coord):
         return None
-    elif (first.dtype.kind == "m") == (coord.dtype.kind == "m"):
+    else:
+        if (first.dtype.kind == "m") != (coord.dtype.kind == "m"):  # xarray decoded only the lead
+            unit = lead_unit(bounds) or time_unit(coord.encoding.get("units"))
+            if unit not in SECONDS_IN or first.dtype.kind == "m":
+                return None
+            first, last = (e.copy(data=calendars.duration(e.values, unit)) for e in (first, last))
         first, last = after_start(labels, first), after_start(labels, last)
-    else:  # xarray decoded the lead, but not its bounds
-        unit = lead_unit(bounds) or time_unit(coord.encoding.get("units"))
-        if unit not in SECONDS_IN or first.dtype.kind == "m":
-            return None
-        first, last = (
-            after_start(labels, xr.Variable(edge.dims, calendars.duration(edge.values, unit)))
-            for edge in (first, last)
-        )
     if calendars.calendar_of(first.values) is None:
         return None
     is_reversed = ((in_milliseconds(first) - in_milliseconds(last)).values > 0).any()

@@ -40,23 +40,10 @@ _GRID_SLACK_DEGREES = 2e-3
 def locate(
     coords: xr.Coordinates, sizes: Mapping[str, int], wanted: Labels, *, allow_unknown: bool
 ) -> dict[str, xr.Variable]:
-    """Find a forecast's cells among those of a model.
+    """For each of a model's feature dims, the position there of each of the `wanted` cells.
 
-    Parameters
-    ----------
-    coords
-        The model's coordinates.
-    sizes
-        Its feature dims.
-    wanted
-        The labels of the data that it is applied to.
-    allow_unknown
-        Whether a label the model never saw gives -1 instead of an error. A new station among
-        known ones always does.
-
-    Returns
-    -------
-    For each feature dim, integer positions along it, on the forecast's own dims.
+    `coords` and `sizes` are the model's. With `allow_unknown`, a label that it never saw gives -1
+    instead of an error. A new station among known ones always does.
     """
     trained, dims = Labels.along(sizes, coords.variables, "the model"), list(sizes)
     if (lead := trained.coords.get(trained.roles.lead)) is not None and lead.dtype.kind == "m":

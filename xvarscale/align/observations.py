@@ -10,11 +10,19 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from xvarscale.align.gather import Positions, arranged, gather, narrowed
+from xvarscale._compat import is_in_memory
+from xvarscale.align.gather import Chunks, Positions, arranged, gather, narrowed
 from xvarscale.align.labels import Matcher
 from xvarscale.align.time_matching import TIMELESS, is_laid_out_alike, match_times
-from xvarscale.align.times import UnknownTimeError
-from xvarscale.conventions.coordinates import Labels, chunk_count, identical, read, show, show_coord
+from xvarscale.align.times import UnknownTimeError, Valid
+from xvarscale.conventions.coordinates import (
+    Labels,
+    chunk_count,
+    read,
+    same_labels,
+    show,
+    show_coord,
+)
 from xvarscale.conventions.roles import TABLE, meaning
 from xvarscale.io.chunking import TARGET_BYTES, block_shape, read_in_chunks
 from xvarscale.io.decoding import converted, readable
@@ -22,8 +30,6 @@ from xvarscale.io.decoding import converted, readable
 _REMEDY = "If they are on another grid, regrid them; if they cover less, select that from both"
 RECORD = "__record__"
 REDUCERS = {"sum": np.add, "mean": np.add, "maximum": np.maximum, "minimum": np.minimum}
-
-Chunks = Mapping[Hashable, tuple[int, ...]]
 
 
 class Match(NamedTuple):
@@ -47,34 +53,25 @@ def as_single(observed: xr.DataArray, forecast: Labels) -> xr.DataArray:
         elif dim == TABLE["scalars"]["releases"] and observed.sizes[dim]:
             order = np.argsort(read(coords[dim])) if dim in coords else range(observed.sizes[dim])
             releases = [readable(observed.isel({dim: i}, drop=True), None, owner) for i in order]
-            observed = functools.reduce(xr.DataArray.fillna, releases).assign_attrs(
-                releases[0].attrs
-            )
+            observed = functools.reduce(xr.DataArray.fillna, releases)
+            observed = observed.assign_attrs(releases[0].attrs)
     return observed
 
 
 def match_cases(
     forecast: Labels,
-    valid: xr.Variable | UnknownTimeError,
+    valid: Valid,
     labels: Labels,
     given: str | xr.DataArray | None,
 ) -> Match:
-    """Match a forecast's cases with observations, by label.
+    """Match the labels of a forecast's cases, so without its members, with the observations'.
 
-    Parameters
-    ----------
-    forecast
-        The labels of its cases, so without the member dim.
-    valid
-        Its valid times, or why they are unknown, which is raised if they turn out to be needed.
-    labels
-        Those of the observations.
-    given
-        The argument ``valid_time=``, which overrules the labels.
+    `valid` is its valid times, or why they are unknown, which is raised if they turn out to be
+    needed. `given` is the argument ``valid_time=``, which overrules the labels.
     """
     overruled = is_overruled(forecast, given)
     by_valid_time = overruled and forecast.roles.lead not in forecast.sizes
-    if not by_valid_time and _have_same_labels(forecast, labels):
+    if not by_valid_time and same_labels(forecast, labels):
         return Match([])
 
     matcher = Matcher(labels, forecast, _REMEDY, expect_labels=True)
@@ -116,8 +113,13 @@ def observe(
             variable = variable.set_dims((TIMELESS, *variable.dims))
         return gather(variable, positions, sizes, chunks)
 
-    merge = functools.partial(_merged, valid=valid, owner=owner)
-    return functools.reduce(merge, map(read_at, match.records))
+    def merged(first: xr.Variable, again: xr.Variable) -> xr.Variable:
+        """Two records of the same times as one. Lazy records are compared when they are read."""
+        merge = functools.partial(_merge_block, owner)
+        dtypes = [np.result_type(first.dtype, again.dtype)]
+        return xr.apply_ufunc(merge, first, again, valid, dask="parallelized", output_dtypes=dtypes)
+
+    return functools.reduce(merged, map(read_at, match.records))
 
 
 def observe_windows(
@@ -134,13 +136,12 @@ def observe_windows(
 
     def read_records(dates: np.ndarray, record_chunks: Chunks) -> xr.Variable:
         times = xr.Variable(RECORD, dates, {"standard_name": "time"})
-        wanted = Labels(
-            forecast.owner, {RECORD: dates.size, **cells.sizes}, {RECORD: times, **cells.coords}
-        )
+        sizes, coords = {RECORD: dates.size, **cells.sizes}, {RECORD: times, **cells.coords}
+        wanted = Labels(forecast.owner, sizes, coords)
         match = match_cases(wanted, times, labels, None)
         return observe(observed, match, wanted.sizes, times, record_chunks)
 
-    is_large = not observed.variable._in_memory and observed.nbytes > TARGET_BYTES
+    is_large = not is_in_memory(observed.variable) and observed.nbytes > TARGET_BYTES
     is_lazy = bool(chunks or chunk_count(observed.variable) or is_large)
     values, which = reduced(windows, read_records, cells.sizes, is_lazy)
     positions = {dim: xr.Variable((dim,), np.arange(size)) for dim, size in cells.sizes.items()}
@@ -152,35 +153,11 @@ def owner_of(observed: xr.DataArray) -> str:
     return "the observations" + ("" if observed.name is None else f" {observed.name!r}")
 
 
-def _have_same_labels(forecast: Labels, observed: Labels) -> bool:
-    if forecast.sizes != observed.sizes:
-        return False
-    for name in forecast.coords.keys() | observed.coords.keys():
-        ours, theirs = forecast.coords.get(name), observed.coords.get(name)
-        if ours is theirs:
-            continue
-        if ours is None or theirs is None:
-            if ours is not None or observed.meanings[name] != "realization":
-                return False
-        elif (
-            ours.dims != theirs.dims
-            or "grid_mapping_name" in ours.attrs
-            or forecast.meanings[name] != observed.meanings[name]
-            or not identical(ours, theirs)
-        ):
-            return False
-    return True
-
-
 def _repeating_dims(forecast: Labels, given: str | xr.DataArray | None) -> Collection[Hashable]:
     """In an archive indexed by valid time, the dims of the starts or leads that share each one."""
     roles = forecast.roles
     name = roles.valid if given is None else given
-    if (
-        not isinstance(name, str)
-        or name not in forecast.sizes
-        or forecast.meanings[name] == "start"
-    ):
+    if not (isinstance(name, str) and name in forecast.sizes) or forecast.meanings[name] == "start":
         return ()
     if given is None and name == "time":  # beside a lead it may be a start, mislabelled by a tool
         return forecast.dims_of(roles.start)
@@ -190,16 +167,16 @@ def _repeating_dims(forecast: Labels, given: str | xr.DataArray | None) -> Colle
 def _check_coverage(
     matcher: Matcher,
     positions: Positions,
-    valid: xr.Variable | UnknownTimeError,
+    valid: Valid,
     repeating: Collection[Hashable],
 ) -> None:
     """Refuse to use one observation all along a dim of the forecast."""
-    forecast = matcher.wanted
+    forecast, source = matcher.wanted, matcher.source
     covered = {dim for position in positions.values() for dim in position.dims}
     for dim, size in forecast.sizes.items():
         if size <= 1 or dim in covered or dim in repeating:
             continue
-        if forecast.tells_time(dim) and _has_times(matcher.source):
+        if forecast.tells_time(dim) and any(map(source.tells_time, source.meanings)):
             if isinstance(valid, UnknownTimeError):
                 raise valid
             raise UnknownTimeError(
@@ -210,10 +187,6 @@ def _check_coverage(
             f"with dims {list(matcher.source.sizes)}, lack. Select along it; or pass valid_time= "
             f"if it is a lead; or, if one observation holds all along it, use expand_dims on them"
         )
-
-
-def _has_times(labels: Labels) -> bool:
-    return any(map(labels.tells_time, labels.meanings))
 
 
 def _present(matcher: Matcher, positions: Positions, timely: list[Hashable]) -> xr.Variable | None:
@@ -236,21 +209,7 @@ def _present(matcher: Matcher, positions: Positions, timely: list[Hashable]) -> 
     return present.transpose(*(dim for dim in matcher.wanted.sizes if dim in present.dims))
 
 
-def _merged(first: xr.Variable, again: xr.Variable, valid: object, owner: str) -> xr.Variable:
-    """Two records of the same times as one. Lazy records are compared when they are read."""
-    return xr.apply_ufunc(
-        _merge_block,
-        first,
-        again,
-        valid,
-        kwargs={"owner": owner},
-        dask="parallelized",
-        output_dtypes=[np.result_type(first.dtype, again.dtype)],
-        keep_attrs=False,
-    )
-
-
-def _merge_block(first: np.ndarray, again: np.ndarray, times: np.ndarray, owner: str) -> np.ndarray:
+def _merge_block(owner: str, first: np.ndarray, again: np.ndarray, times: np.ndarray) -> np.ndarray:
     conflict = (first != again) & ~np.isnan(first) & ~np.isnan(again)
     if conflict.any():
         when, one, other = (
@@ -321,7 +280,7 @@ def reduced(
         data = data.map_blocks(
             functools.partial(_reduce_block, runs, windows.statistic),
             chunks=(tuple(map(len, groups)), *data.chunks[1:]),
-            meta=data._meta,
+            meta=np.empty((0,) * data.ndim),
         )
     else:
         data = _reduce_block(runs, windows.statistic, records.values)

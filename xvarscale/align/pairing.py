@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import xarray as xr
 
+from xvarscale.align import targets
 from xvarscale.align.case_labels import CaseLabels, label_kind, study
+from xvarscale.align.doubts import check_not_at_start, check_same_days
 from xvarscale.align.forecasts import as_names, find_forecasts
 from xvarscale.align.interval_matching import match_intervals
 from xvarscale.align.intervals import Timed
-from xvarscale.align.lone_lead import check_not_at_start, check_same_days
 from xvarscale.align.observations import (
     Match,
     as_single,
@@ -22,27 +22,13 @@ from xvarscale.align.observations import (
     observe_windows,
     owner_of,
 )
-from xvarscale.align.targets import (
-    Target,
-    by_name_if_held,
-    check_same_level_type,
-    check_same_quantity,
-    find_observations,
-    is_held,
-    observation_names,
-)
-from xvarscale.align.times import (
-    UnknownTimeError,
-    valid_time_from_lead,
-    with_valid_times_at_hand,
-)
-from xvarscale.cases import Cases, Forecast
+from xvarscale.align.targets import Target
+from xvarscale.align.times import with_valid_times_at_hand
+from xvarscale.cases import Cases
 from xvarscale.conventions.coordinates import Labels, chunk_count, label_identity
 from xvarscale.conventions.roles import with_labels
 from xvarscale.conventions.units import conversion_between
 from xvarscale.io.decoding import converted
-
-__all__ = ["Target", "pair", "valid_time_from_lead"]
 
 
 def pair(
@@ -65,8 +51,8 @@ def pair(
     The arguments are those of ``fit``. Dask-backed data stay lazy: beside the labels, only a small
     sample is read, where labels cannot tell totals from amounts, or one lead from its start.
     """
-    target = by_name_if_held(data, target)
-    exclude = observation_names(data, target)
+    target = targets.by_name_if_held(data, target)
+    exclude = targets.observation_names(data, target)
     data = with_labels(data)
     if isinstance(data, xr.Dataset) and isinstance(valid_time, str) and valid_time in data:
         data = data.set_coords(valid_time)
@@ -89,14 +75,14 @@ def pair(
     features = None if feature is None else as_names(feature, "feature")
     # Among variables on different dims, a dim may belong to only some.
     known = {name for one in forecasts for name in (*one.values.dims, *one.values.coords)}
-    observations = find_observations(data, target, forecasts)
+    observations = targets.find_observations(data, target, forecasts)
     pairs, studied = [], dict[Hashable, CaseLabels]()
     matched: dict[Hashable, tuple[Match, dict[Hashable, Any]]] = {}
     holder = target if isinstance(target, xr.Dataset) else data
     for forecast, given in zip(forecasts, observations, strict=True):
         if variables is None and mean is None:
-            check_same_quantity(forecast, given)
-        check_same_level_type(forecast, given)
+            targets.check_same_quantity(forecast, given)
+        targets.check_same_level_type(forecast, given)
         if (kind := label_kind(forecast)) not in studied:
             absent = known - {*forecast.values.dims, *forecast.values.coords}
             own_sample, own_feature = (
@@ -111,7 +97,7 @@ def pair(
         chunks = dict(variable.chunksizes) if chunk_count(variable) else {}
         observed = as_single(given, labels)
         ours = Timed(forecast.values, labels, cases.valid, data)
-        own_holder = holder if is_held(holder, given) else None
+        own_holder = holder if targets.is_held(holder, given) else None
         windows = match_intervals(ours, observed, own_holder, is_overruled(labels, valid_time))
         if windows is not None:
             values = observe_windows(observed, windows, labels, valid_time, chunks)
@@ -121,43 +107,12 @@ def pair(
                 theirs = Labels.of(observed, owner_of(observed))
                 matched[both] = match_cases(labels, cases.valid, theirs, valid_time), {}
             match, shared = matched[both]
-            values, present = (
-                observe(observed, match, labels.sizes, cases.valid, chunks),
-                match.present,
-            )
+            values = observe(observed, match, labels.sizes, cases.valid, chunks)
+            present = match.present
             if not match.records and valid_time is None:
                 check_not_at_start(forecast, cases, values)
-        pairs.append(_pair(forecast, cases, values, units, present, observed.attrs, shared))
-        if windows is not None or match.records:
-            pairs[-1] = dataclasses.replace(pairs[-1], shares_observations=True)
+        values = values if units == (1, 0) else converted(values, *units)
+        own = {"has_observation": present, "observed_attrs": observed.attrs, "shared": shared}
+        pairs.append(cases.of(forecast, values, **own))
         check_same_days(pairs[-1], ours)
     return pairs
-
-
-def _pair(
-    forecast: Forecast,
-    cases: CaseLabels,
-    values: xr.Variable,
-    units: tuple[float, float],
-    present: xr.Variable | None,
-    attrs: dict[Any, Any],
-    shared: dict[Hashable, Any],
-) -> Cases:
-    if units != (1, 0):
-        values = converted(values, *units)
-    if cases.scalars:
-        forecast = dataclasses.replace(forecast, values=forecast.values.expand_dims(cases.scalars))
-        values = values.set_dims(forecast.case_dims)
-    dims = forecast.case_dims
-    return Cases(
-        forecast,
-        values,
-        sample=tuple(dim for dim in dims if dim in cases.sample),
-        feature=tuple(dim for dim in dims if dim in cases.feature),
-        cells=cases.cells,
-        start=cases.start,
-        valid_time=None if isinstance(cases.valid, UnknownTimeError) else cases.valid,
-        has_observation=present,
-        observed_attrs=attrs,
-        shared=shared,
-    )

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Iterable
 from datetime import timedelta
 from functools import reduce
-from itertools import pairwise, product, starmap
+from itertools import pairwise, product
 from typing import Any
 
 import numpy as np
@@ -52,18 +52,14 @@ def training_periods(cases: Cases) -> tuple[Period, ...]:
     times = sample_times(cases, or_lone=True)
     if times is None:
         return ()
-    both = (
-        [times]
-        if cases.valid_time is None or cases.valid_time is times
-        else [times, cases.valid_time]
-    )
+    valid = cases.valid_time
+    both = [times] if valid is None or valid is times else [times, valid]
     columns = _observed_only(both, cases.has_observation)
-    if not columns[0].size or not all(map(_is_orderable, columns)):
+    are_orderable = (c.dtype.kind in "Miuf" or hasattr(c[0], "isoformat") for c in columns)
+    if not columns[0].size or not all(are_orderable):
         return ()
-    return tuple(
-        tuple(_plain(time) for column in columns for time in _ends(column[run]))
-        for run in _runs(columns[0])
-    )
+    runs = ([column[run] for column in columns] for run in _runs(columns[0]))
+    return tuple(tuple(end for times in run for end in _ends(times)) for run in runs)
 
 
 def _observed_only(times: list[xr.Variable], is_observed: xr.Variable | None) -> list[np.ndarray]:
@@ -72,10 +68,6 @@ def _observed_only(times: list[xr.Variable], is_observed: xr.Variable | None) ->
     masks = [] if is_observed is None else [columns.pop()]
     keep = reduce(operator.and_, [*masks, *map(pd.notna, columns)])
     return columns if keep.all() else [column[keep] for column in columns]
-
-
-def _is_orderable(times: np.ndarray) -> bool:
-    return times.dtype.kind in "Miuf" or hasattr(times[0], "isoformat")
 
 
 def _runs(starts: np.ndarray) -> list[Any]:
@@ -95,19 +87,17 @@ def _runs(starts: np.ndarray) -> list[Any]:
     return [slice(*ends) for ends in pairwise(edges)]
 
 
-def _ends(times: np.ndarray) -> tuple[Any, Any]:
-    return times[_ticks(times).argmin()], times[_ticks(times).argmax()]
-
-
 def _ticks(times: np.ndarray) -> np.ndarray:
     """datetime64 as integers, which NumPy compares several times faster."""
     return times.view(np.int64) if times.dtype.kind == "M" else times
 
 
-def _plain(time: Any) -> Any:
-    if isinstance(time, np.datetime64):
-        return str(np.datetime_as_string(time, "s"))
-    return time.item() if isinstance(time, np.number) else time.isoformat()
+def _ends(times: np.ndarray) -> list[Any]:
+    """The first and the last, as plain numbers or ISO dates."""
+    ends = times[[_ticks(times).argmin(), _ticks(times).argmax()]]
+    if ends.dtype.kind == "O":
+        return [end.isoformat() for end in ends]
+    return (np.datetime_as_string(ends, "s") if ends.dtype.kind == "M" else ends).tolist()
 
 
 def join_periods(name: str, periods: Iterable[Period]) -> tuple[Period, ...]:
@@ -122,13 +112,9 @@ def join_periods(name: str, periods: Iterable[Period]) -> tuple[Period, ...]:
 
 
 def share_times(ours: Iterable[Period], theirs: Iterable[Period]) -> bool:
-    """Whether any period of ours overlaps one of theirs."""
-    paired = product(ours, theirs)
-    alike = (two for two in paired if (type(two[0][0]) is str) == (type(two[1][0]) is str))
-    return any(starmap(_overlap, alike))
-
-
-def _overlap(one: Period, other: Period) -> bool:
-    """Whether they share both starts and valid times: a start may verify one lead a day."""
-    spans = range(0, min(len(one), len(other)), 2)
-    return all(one[i] <= other[i + 1] and other[i] <= one[i + 1] for i in spans)
+    """Whether two periods share both starts and valid times: a start may verify one lead a day."""
+    return any(
+        all(a[i] <= b[i + 1] and b[i] <= a[i + 1] for i in range(0, min(len(a), len(b)), 2))
+        for a, b in product(ours, theirs)
+        if (type(a[0]) is str) == (type(b[0]) is str)
+    )

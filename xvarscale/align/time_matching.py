@@ -11,7 +11,7 @@ import xarray as xr
 
 from xvarscale.align.gather import Positions
 from xvarscale.align.labels import Matcher
-from xvarscale.align.times import UnknownTimeError, observed_times
+from xvarscale.align.times import UnknownTimeError, Valid, observed_times
 from xvarscale.conventions import calendars
 from xvarscale.conventions.coordinates import identical, show
 from xvarscale.conventions.lookup import MISSING, find, find_every, make_key
@@ -52,7 +52,7 @@ def _is_series(matcher: Matcher) -> bool:
     return times is not None and times.ndim == 2 and pd.Index(times.values.ravel()).is_unique
 
 
-def match_times(matcher: Matcher, valid: xr.Variable | UnknownTimeError) -> list[Positions]:
+def match_times(matcher: Matcher, valid: Valid) -> list[Positions]:
     """Positions of the first, second, ... observation at each valid time."""
     observed = matcher.source
     times = observed_times(observed, matcher.wanted)
@@ -63,7 +63,13 @@ def match_times(matcher: Matcher, valid: xr.Variable | UnknownTimeError) -> list
     if not others and times.dims == valid.dims and identical(times, valid):
         return [{dim: xr.Variable((dim,), np.arange(size)) for dim, size in times.sizes.items()}]
 
-    ours, theirs = _stamps(matcher, times, valid)
+    key = make_key(times, valid, None, f"the times of {observed.owner} and {matcher.wanted.owner}")
+    ours, theirs = key.source, key.wanted
+    if key.tolerance:  # years, as floats; integers are equal where they pair
+        ours, theirs = (
+            np.where(np.isnan(years), calendars.NO_STAMP, np.round(years * 1e3)).astype(np.int64)
+            for years in (ours, theirs)
+        )
     rows, sought = ours, xr.Variable(valid.dims, theirs)
     for name in others:
         rows, sought = _told_apart(matcher, name, rows, sought)
@@ -83,21 +89,6 @@ def match_times(matcher: Matcher, valid: xr.Variable | UnknownTimeError) -> list
         }
         for found in copies
     ]
-
-
-def _stamps(
-    matcher: Matcher, times: xr.Variable, valid: xr.Variable
-) -> tuple[np.ndarray, np.ndarray]:
-    """Both sides' times as integers, which are equal where they pair."""
-    forecast, observed = matcher.wanted.owner, matcher.source.owner
-    key = make_key(times, valid, None, f"the times of {observed} and {forecast}")
-    ours, theirs = key.source, key.wanted
-    if key.tolerance:  # years, as floats
-        ours, theirs = (
-            np.where(np.isnan(years), calendars.NO_STAMP, np.round(years * 1e3)).astype(np.int64)
-            for years in (ours, theirs)
-        )
-    return ours, theirs
 
 
 def _row_labels(matcher: Matcher, times: xr.Variable) -> list[Hashable]:
@@ -136,14 +127,11 @@ def _told_apart(
 
     rows = np.where(rows == calendars.NO_STAMP, rows, spaced(rows) + ours)
     place = xr.Variable(dims, theirs)
-    return rows, (xr.Variable(sought.dims, spaced(sought.values)) + place).where(
-        place >= 0, calendars.NO_STAMP
-    )
+    sought = xr.Variable(sought.dims, spaced(sought.values)) + place
+    return rows, sought.where(place >= 0, calendars.NO_STAMP)
 
 
-def _check_matchable_by_label(
-    matcher: Matcher, valid: xr.Variable | UnknownTimeError, times: xr.Variable | None
-) -> None:
+def _check_matchable_by_label(matcher: Matcher, valid: Valid, times: xr.Variable | None) -> None:
     """Without times on both sides, the observations must carry the forecast's own time labels."""
     forecast, observed = matcher.wanted, matcher.source
     if times is None and not any(map(observed.tells_time, observed.coords)):
@@ -152,13 +140,9 @@ def _check_matchable_by_label(
     roles = forecast.roles
     needed: list[str | None] = [name for name in (roles.start, roles.lead) if name]
     names = [theirs.get(name) for name in needed or [roles.valid]]
-    if (
-        roles.start is not None and roles.lead is None and isinstance(valid, UnknownTimeError)
-    ) or any(
-        name is None
-        or (name in matcher.shared and not observed.dims_of(name) and not matcher.agree(name))
-        for name in names
-    ):
+    lacks_lead = roles.start and not roles.lead and isinstance(valid, UnknownTimeError)
+    scalars = [name for name in names if name in matcher.shared and not observed.dims_of(name)]
+    if lacks_lead or None in names or not all(map(matcher.agree, scalars)):
         if isinstance(valid, UnknownTimeError):
             raise valid
         raise ValueError(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import xarray as xr
@@ -14,7 +14,6 @@ from xvarscale.conventions.coordinates import (
     FEW_CHUNKS,
     Labels,
     chunk_count,
-    collapsed,
     read,
     show_coord,
     spread_over,
@@ -34,6 +33,9 @@ class UnknownTimeError(ValueError):
             f"cannot tell when {labels.owner} verifies: {reason}. Pass valid_time=, a coordinate's "
             "name or a DataArray such as start + lead; from the shell, a lead unit or offset"
         )
+
+
+Valid = xr.Variable | UnknownTimeError
 
 
 def valid_time_from_lead(
@@ -201,7 +203,8 @@ def after_start(labels: Labels, lead: xr.Variable | None = None) -> xr.Variable:
 
 def own_times(labels: Labels, forecast: Labels) -> Labels:
     """The observations' labels, without the scalar times that a Dataset hands on to them."""
-    if any(_is_time_axis(labels, dim) for dim in labels.sizes):
+    axes = [dim for dim in labels.sizes if dim in labels.coords and dim != labels.roles.lead]
+    if any(map(labels.tells_time, axes)):
         labels = labels.without(
             name
             for name, coord in labels.coords.items()
@@ -235,16 +238,6 @@ def observed_times(labels: Labels, forecast: Labels) -> xr.Variable | None:
         return after_start(labels)
     except UnknownTimeError:
         return None
-
-
-def _is_time_axis(labels: Labels, dim: Hashable) -> bool:
-    return dim in labels.coords and labels.tells_time(dim) and dim != labels.roles.lead
-
-
-def shared_by_members(times: xr.Variable, realization: str | None) -> xr.Variable | None:
-    """Times without the member dim; None if the members differ, as in a lagged ensemble."""
-    times = collapsed(times, [realization])
-    return None if realization in times.dims else times
 
 
 def _start(labels: Labels) -> xr.Variable:

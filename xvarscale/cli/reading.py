@@ -14,7 +14,7 @@ import xarray as xr
 
 from xvarscale.align.forecasts import variable_of
 from xvarscale.align.intervals import STATED, with_bounds
-from xvarscale.align.pairing import valid_time_from_lead
+from xvarscale.align.times import valid_time_from_lead
 from xvarscale.cli.parsing import Field
 from xvarscale.conventions.roles import find_time_roles, with_labels
 from xvarscale.io.archive import Paths, expand_paths, open_archive

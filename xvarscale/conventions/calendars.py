@@ -16,6 +16,7 @@ from xvarscale.conventions.units import SECONDS_IN
 NO_STAMP = np.iinfo(np.int64).min
 DAY_MS = 86_400_000
 _MONTH_MS = 31 * DAY_MS
+_MIDNIGHT = dict.fromkeys(("hour", "minute", "second", "microsecond"), 0)
 _REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
 
 
@@ -34,9 +35,8 @@ def dates(coord: xr.Variable) -> np.ndarray:
         decoded = cftime.num2date(np.ma.masked_invalid(values), coord.attrs["units"], calendar)
         return np.where(np.ma.getmaskarray(decoded), np.array(None), np.ma.getdata(decoded))
     if isinstance(values.flat[0], datetime.date):
-        return (
-            pd.to_datetime(values.ravel(), utc=True).tz_localize(None).values.reshape(coord.shape)
-        )
+        utc = pd.to_datetime(values.ravel(), utc=True).tz_localize(None)
+        return utc.values.reshape(coord.shape)
     return values
 
 
@@ -44,9 +44,8 @@ def _without_rounding_errors(values: np.ndarray, units: str | None) -> np.ndarra
     """Times that were stored as float32, on the round values that they stand for."""
     times = pd.DatetimeIndex(values.ravel())
     try:
-        reach = abs(
-            times - pd.Timestamp(str(units).partition(" since ")[2]).tz_localize(None)
-        ).max()
+        epoch = pd.Timestamp(str(units).partition(" since ")[2]).tz_localize(None)
+        reach = abs(times - epoch).max()
     except ValueError:  # an epoch that pandas cannot reach, such as year 1
         return values
     error = reach * float(np.finfo(np.float32).eps)
@@ -118,9 +117,18 @@ def begin_months(values: np.ndarray) -> np.ndarray:
     return np.asarray(stamps(values) % _MONTH_MS == 0)
 
 
-def month_floor(values: np.ndarray, months_on: int = 0) -> np.ndarray:
+def month_floor(start: np.ndarray, months_on: np.ndarray | int = 0) -> np.ndarray:
     """The start of each date's month, or of one so many months on."""
-    return _first_of_month(values, np.asarray(months_on))
+    if start.dtype.kind == "M":
+        return np.asarray(start.astype("M8[M]") + np.asarray(months_on, "m8[M]"), "M8[us]")
+
+    def first(date: Any, on: int) -> Any:
+        if pd.isnull(date):
+            return None
+        year, month = divmod(date.year * 12 + date.month - 1 + on, 12)
+        return date.replace(year=year, month=month + 1, day=1, **_MIDNIGHT)
+
+    return np.asarray(np.frompyfunc(first, 2, 1)(start, months_on), object)
 
 
 def years(values: np.ndarray) -> np.ndarray:
@@ -133,8 +141,7 @@ def years(values: np.ndarray) -> np.ndarray:
 
 def month_ceiling(values: np.ndarray) -> np.ndarray:
     """The start of the first month that begins on or after each date's day."""
-    stamped = stamps(values)
-    return _first_of_month(values, np.asarray(stamped % _MONTH_MS >= DAY_MS, np.int64))
+    return month_floor(values, np.asarray(stamps(values) % _MONTH_MS >= DAY_MS, np.int64))
 
 
 def duration(amount: np.ndarray, unit: str) -> np.ndarray:
@@ -164,32 +171,17 @@ def add_months(start: np.ndarray, months: np.ndarray) -> np.ndarray:
         landed = add_months(start, months)
         return np.where(missing, np.array(None, landed.dtype), landed)
     whole = np.floor(months + 1e-4).astype(np.int64)
-    first = _first_of_month(start, np.zeros((), np.int64))
+    first = month_floor(start)
     day = np.timedelta64(1, "D")
     days, clock = np.divmod(_between(first, start), day)
-    last_day = _between(first, _first_of_month(start, np.ones((), np.int64))) // day - 1
+    last_day = _between(first, month_floor(start, 1)) // day - 1
     if (days == last_day).all():
         days = days + 31
-    landed = _first_of_month(start, whole)
-    length = _between(landed, _first_of_month(start, whole + 1)) // day
+    landed = month_floor(start, whole)
+    length = _between(landed, month_floor(start, whole + 1)) // day
     share = duration(np.round(months - whole, 4) * length, "day")
     return add_duration(landed, np.minimum(days, length - 1) * day + clock + share)
 
 
 def _between(earlier: np.ndarray, later: np.ndarray) -> np.ndarray:
     return np.asarray(later - earlier, "m8[us]")
-
-
-def _first_of_month(start: np.ndarray, months_on: np.ndarray) -> np.ndarray:
-    if start.dtype.kind == "M":
-        return np.asarray(start.astype("M8[M]") + months_on.astype("m8[M]"), "M8[us]")
-
-    def first(date: Any, on: int) -> Any:
-        if pd.isnull(date):
-            return None
-        year, month = divmod(date.year * 12 + date.month - 1 + on, 12)
-        return date.replace(
-            year=year, month=month + 1, day=1, hour=0, minute=0, second=0, microsecond=0
-        )
-
-    return np.asarray(np.frompyfunc(first, 2, 1)(start, months_on), object)

@@ -210,31 +210,25 @@ def identical(first: xr.Variable, second: xr.Variable) -> bool:
     return np.array_equal(one, other, equal_nan=kind in "fmM")
 
 
-def same_labels(first: Labels, second: Labels) -> bool:
-    """Whether two sets of dims and coordinates are the very same, attributes included."""
-    return (
-        first.sizes == second.sizes
-        and first.coords.keys() == second.coords.keys()
-        and all(same_variable(coord, second.coords[name]) for name, coord in first.coords.items())
-    )
-
-
-def same_variable(first: xr.Variable, second: xr.Variable) -> bool:
-    """Whether two coordinates are `identical`, on the same dims and with the same attributes."""
-    return first is second or (
-        first.dims == second.dims
-        and first.attrs.keys() == second.attrs.keys()
-        and all(_equal(value, second.attrs[key]) for key, value in first.attrs.items())
-        and identical(first, second)
-    )
-
-
-def _equal(first: Any, second: Any) -> bool:
-    return (
-        first is second
-        or np.array_equal(first, second)
-        or (pd.isna(first) is pd.isna(second) is True)
-    )
+def same_labels(forecast: Labels, observed: Labels) -> bool:
+    """Whether no matching is needed. A member label that only `observed` has is no obstacle."""
+    if forecast.sizes != observed.sizes:
+        return False
+    for name in forecast.coords.keys() | observed.coords.keys():
+        ours, theirs = forecast.coords.get(name), observed.coords.get(name)
+        if ours is theirs:
+            continue
+        if ours is None or theirs is None:
+            if ours is not None or observed.meanings[name] != "realization":
+                return False
+        elif (
+            ours.dims != theirs.dims
+            or "grid_mapping_name" in ours.attrs
+            or forecast.meanings[name] != observed.meanings[name]
+            or not identical(ours, theirs)
+        ):
+            return False
+    return True
 
 
 def spread_over(

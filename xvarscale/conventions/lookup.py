@@ -107,12 +107,10 @@ def _plain(values: np.ndarray) -> np.ndarray:
 def spelled_like(labels: np.ndarray, others: np.ndarray) -> np.ndarray:
     """Ids as text if the `others` are text, and as numbers if they are numbers and these can be."""
     labels = _plain(labels)
+    if others.dtype.kind == "S":
+        return np.strings.encode(labels.astype(str))
     if others.dtype.kind not in "fiub":
-        return (
-            np.strings.encode(labels.astype(str))
-            if others.dtype.kind == "S"
-            else labels.astype(str)
-        )
+        return labels.astype(str)
     return numbers if np.isfinite(numbers := _numbers(labels)).all() else labels
 
 
@@ -126,7 +124,8 @@ def _numbers(values: np.ndarray) -> np.ndarray:
 
 def _numeric_key(source: np.ndarray, wanted: np.ndarray, meant: str | None) -> Key:
     if source.dtype.kind not in "fiub" or wanted.dtype.kind not in "fiub":
-        return make_key(_bare(source), _bare(wanted), None, "labels")
+        ours, theirs = (xr.DataArray(side).variable for side in (source, wanted))
+        return make_key(ours, theirs, None, "labels")
     if meant not in GEOGRAPHIC and "f" not in (source.dtype.kind, wanted.dtype.kind):
         return Key(source.astype(np.int64), wanted.astype(np.int64))
     source, wanted = source.astype(np.float64), wanted.astype(np.float64)
@@ -137,10 +136,6 @@ def _numeric_key(source: np.ndarray, wanted: np.ndarray, meant: str | None) -> K
     if (both == np.round(both)).all():  # whole numbers may be ids, where near is not equal
         return Key(source, wanted, 0.25)
     return Key(source, wanted, _FLOAT32_ERROR * np.abs(both).max())
-
-
-def _bare(values: np.ndarray) -> xr.Variable:
-    return xr.Variable([f"axis{axis}" for axis in range(values.ndim)], values)
 
 
 def find(keys: Sequence[Key]) -> np.ndarray:
@@ -207,13 +202,8 @@ def find_every(source: np.ndarray, wanted: np.ndarray, most: int) -> list[np.nda
 def nearest_stations(keys: Sequence[Key], guess: np.ndarray | None) -> np.ndarray | None:
     """For each of a forecast's grid points, the position of the station it was picked for.
 
-    Parameters
-    ----------
-    keys
-        The two coordinates of the stations and of the points.
-    guess
-        The positions that the order of the rows suggests. Only they can tell apart stations that
-        share a point.
+    `keys` are their two coordinates. `guess` has the positions that the order of the rows
+    suggests: only they can tell apart stations that share a point.
     """
     shape, is_geographic = keys[0].wanted.shape, any(key.is_longitude for key in keys)
     keys = [replace(key, source=key.source.ravel(), wanted=key.wanted.ravel()) for key in keys]

@@ -62,6 +62,11 @@ def lead_unit(lead: xr.Variable) -> str | None:
     return None if holds_dates(lead) else time_unit(str(lead.attrs.get("units")).split(" since")[0])
 
 
+def is_duration(coord: xr.Variable) -> bool:
+    """Whether the values are timedeltas, or numbers with a unit of time."""
+    return coord.dtype.kind == "m" or lead_unit(coord) is not None
+
+
 def _declared(variable: xr.Variable | None) -> str | None:
     if variable is None or not (attrs := variable.attrs):
         return None
@@ -81,13 +86,7 @@ def meaning(name: Hashable, variable: xr.Variable | None) -> str | None:
 
 
 def find_realization(obj: xr.Dataset | xr.DataArray, explicit: str | None = None) -> str | None:
-    """The member dim, or None if there is none.
-
-    Raises
-    ------
-    ValueError
-        If `explicit` is not a dim, or two dims could be the members.
-    """
+    """The member dim, or None if there is none. Two that could each be it are refused."""
     sizes, coords = obj.sizes, obj.coords.variables
     if explicit is not None:
         if explicit in sizes:
@@ -156,7 +155,7 @@ def time_roles(coords: Coords, sizes: Mapping[Hashable, int]) -> TimeRoles:
     if not rivals["lead"] and not rivals["valid"]:
         # A duration of any name may be what makes `time` a start.
         offered = [name for name in coords if name in sizes or (plain and not taken)]
-        rivals["lead"] = [str(name) for name in offered if _is_duration(coords[name])]
+        rivals["lead"] = [str(n) for n in offered if is_duration(coords[n])]
     if plain and not rivals["start"] and (rivals["lead"] or rivals["valid"]):
         rivals["start"] = plain
     elif plain and not rivals["valid"]:
@@ -165,10 +164,6 @@ def time_roles(coords: Coords, sizes: Mapping[Hashable, int]) -> TimeRoles:
         **{role: names[0] for role, names in rivals.items() if len(names) == 1},
         ties={role: names for role, names in rivals.items() if len(names) > 1},
     )
-
-
-def _is_duration(coord: xr.Variable) -> bool:
-    return coord.dtype.kind == "m" or lead_unit(coord) is not None
 
 
 def _strongest(names: list[str], coords: Coords, sizes: Mapping[Hashable, int]) -> list[str]:

@@ -38,6 +38,7 @@ _SPELLINGS = {
 }
 # UDUNITS would take "degrees K" for an angle times a temperature.
 _DEGREES = re.compile(r"deg(?:rees?)?[ _.]*(c|f|k)(?:elsius|entigrade|ahrenheit|elvin)?", re.I)
+_TEMPERATURE = re.compile(r"\W*(deg(rees?)?[\W_]*)?(k|c|f|kelvin|celsius|fahrenheit)\W*", re.I)
 _OF_WATER = re.compile(r" (?:of )?(?:(?:liquid )?water(?: equivalent)?|w\.?e\.?|lwe)(?!\w)", re.I)
 _MELTED = re.compile(r"lwe_|water.equiv|\bswe\b")
 _WATER = re.compile("unknown|precip|rain|runoff|evapo|water_vapor|moisture")  # standard names
@@ -69,6 +70,11 @@ def _stated(units: object) -> str | None:
     return None if text.lower() in _UNSTATED else text
 
 
+def is_temperature(units: object) -> bool:
+    """Whether these are units of temperature, whose 0 is no limit that data could show."""
+    return bool(_TEMPERATURE.fullmatch(str(units)))
+
+
 def time_unit(units: object) -> str | None:
     """The key of `MONTHS_IN` or `SECONDS_IN` that `units` spells, if any."""
     text = str(units).strip().lower()
@@ -82,14 +88,9 @@ def squared(units: str | None) -> str | None:
 
 
 def conversion(source: str | None, target: str | None, what: str) -> tuple[float, float]:
-    """The scale and offset that turn a value in `source` units into `target` units.
+    """The scale and offset from `source` to `target` units; (1, 0) if either is absent.
 
-    They are (1, 0) if either is absent. `what` names the data in the error.
-
-    Raises
-    ------
-    ValueError
-        If the units cannot be converted.
+    `what` names the data in the ValueError for units that cannot be converted.
     """
     source, target = _stated(source), _stated(target)
     if source is None or target is None or source == target:

@@ -44,6 +44,7 @@ class Forecasts:
             self._read_pair(X)
         else:
             self._read_members(X)
+        self.kept = (False,) + (True,) * (len(self.shape) - 1)  # axis 0 holds the samples
         self._given = X if self._stddev is None else X[1]
 
     def source(self, *, spread_only: bool = False) -> Source:
@@ -186,7 +187,9 @@ def _numeric(values: Any, name: str) -> Any:
         dtype, is_real = values.dtype, not values.is_complex()
     else:
         if isinstance(values, pd.Series | pd.DataFrame):
-            values = _from_pandas(values)
+            frame, values = values, values.to_numpy()
+            if values.dtype == object and all(t.kind in "biuf" for t in pd.DataFrame(frame).dtypes):
+                values = frame.to_numpy(np.float64, na_value=np.nan)  # nullable dtypes
         elif not isinstance(values, np.ma.MaskedArray):
             values = np.asarray(values)
         dtype, is_real = values.dtype, values.dtype.kind in "biuf"
@@ -195,13 +198,6 @@ def _numeric(values: Any, name: str) -> Any:
     if isinstance(values, np.ma.MaskedArray):
         return np.where(values.mask, np.nan, values.data) if values.mask.any() else values.data
     return values
-
-
-def _from_pandas(values: pd.Series | pd.DataFrame) -> np.ndarray:
-    array = values.to_numpy()
-    if array.dtype == object and all(t.kind in "biuf" for t in pd.DataFrame(values).dtypes):
-        return values.to_numpy(np.float64, na_value=np.nan)  # nullable dtypes
-    return array
 
 
 def member_moments(members: Any) -> Any:

@@ -22,7 +22,7 @@ from xvarscale.kernels.sums import accumulate, complete
 from xvarscale.methods import nll
 from xvarscale.model import Model, load
 from xvarscale.model.model import records_of
-from xvarscale.storage import dump, save_dump
+from xvarscale.storage import dump, save
 
 
 class EstimatorNotFittedError(NotFittedError, RuntimeError):
@@ -75,7 +75,7 @@ class VarianceScaling(TransformerMixin, BaseEstimator):
         observed, size = forecasts.observed(y), forecasts.ensemble_size
         if not observed.size:
             raise ValueError(f"X has no cases: their shape is {observed.shape}.")
-        by_group = accumulate(forecasts.source(), observed, _features(observed.shape)).sums
+        by_group = accumulate(forecasts.source(), observed, forecasts.kept).sums
         totals = {name: rows[0] for name, rows in by_group.items()}
         theta = nll.theta(complete(totals, size))
         if np.count_nonzero(np.isnan(theta)) == theta.size:
@@ -116,7 +116,7 @@ class VarianceScaling(TransformerMixin, BaseEstimator):
             block = Block(
                 forecasts.source(spread_only=True), {"theta": theta.reshape(1, *features)}
             )
-            (stddev,) = map_block(_fill_stddev, block, [dtype], kept=_features(forecasts.shape))
+            (stddev,) = map_block(_fill_stddev, block, [dtype], kept=forecasts.kept)
         else:
             stddev = np.empty(forecasts.shape, dtype)
         if forecasts.index is not None and self._gives_pandas():
@@ -140,7 +140,7 @@ class VarianceScaling(TransformerMixin, BaseEstimator):
         """Write a torch dump, atomically. Stock netcal can load one of up to 100,000 features."""
         records = records_of(self.to_model())
         Path(filename).expanduser().parent.mkdir(parents=True, exist_ok=True)
-        save_dump(records, filename)
+        save(records, filename, ".pt")
 
     def load_model(self, filename: str | os.PathLike[str]) -> Self:
         """Take the fit in a dump of netcal's, or in anything else that `xvarscale.load` opens.
@@ -259,11 +259,6 @@ class VarianceScaling(TransformerMixin, BaseEstimator):
     def _gives_pandas(self) -> bool:
         chosen = getattr(self, "_sklearn_output_config", {})  # by `set_output`
         return chosen.get("transform", sklearn.get_config()["transform_output"]) == "pandas"
-
-
-def _features(shape: tuple[int, ...]) -> tuple[bool, ...]:
-    """Axis 0 of the cases holds the samples."""
-    return (False,) + (True,) * (len(shape) - 1)
 
 
 def _fill_stddev(slab: Block, out: np.ndarray) -> None:

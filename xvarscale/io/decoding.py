@@ -13,20 +13,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xvarscale.conventions.units import is_temperature
 from xvarscale.io.chunking import streamed
 
 _PACKING_KEYS = ("scale_factor", "add_offset", "_Unsigned")
 _MOST_CODES = 4  # distinct floats just outside a valid range that may all mark gaps
 FLOAT_FILL = 9.969209968386869e36  # what netCDF leaves in cells that were never written
-# Bytes have no such value: netCDF treats all 256 as data.
-_INTEGER_FILLS = {
-    "i2": -32767,
-    "u2": 65535,
-    "i4": -2147483647,
-    "u4": 4294967295,
-    "i8": -9223372036854775806,
-    "u8": 18446744073709551614,
-}
 FILL_KEYS = ("_FillValue", "missing_value")
 RANGE_KEYS = ("valid_range", "valid_min", "valid_max")
 ROUNDING = 2e-7  # of a number that has been a float32
@@ -37,7 +29,6 @@ _NINES = (999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 99999.9, 999999, 999
 _NEGATED = (99, 99.9, 99.99, 8888, 32768, 9.99e8, 2147483647, 9e33, *_NINES, *_HUGE)
 _SELDOM_DATA = (*_HUGE, *(-marker for marker in _NEGATED))
 _MARKERS = (*_SELDOM_DATA, *_NINES)
-_TEMPERATURE = re.compile(r"(°|deg(rees?)?[ _.]*)?(k|c|f|kelvin|celsius|fahrenheit)", re.I)
 _CAPPED_AT_NINES = re.compile(r"\bvis|ceil|cloud.base", re.I)  # 9999 is "10 km or more"
 MOST_SURVEYED = 2**20  # values; a survey keeps Dask from fusing their read with their use
 _CORNER = 512  # values that a survey looks at
@@ -80,12 +71,10 @@ def masker(
     Converting units leaves a valid range behind. An array named by `doubted` is then refused.
     """
     holes, limits = _holes(array), valid_limits(array)
+    if not holes and not limits:
+        return None
     doubt = None if doubted is None else (doubted, array.encoding)
-    return (
-        functools.partial(_masked, holes=holes, limits=limits, doubt=doubt)
-        if holes or limits
-        else None
-    )
+    return functools.partial(_masked, holes=holes, limits=limits, doubt=doubt)
 
 
 def _unpacked(array: xr.DataArray) -> xr.DataArray:
@@ -180,7 +169,7 @@ def stored_markers(encoding: Mapping[Any, Any]) -> tuple[np.generic, ...]:
     return tuple({stored.type(marker) for marker in markers if _can_hold(stored, marker)})
 
 
-def _default_fill(encoding: Mapping[Any, Any]) -> float | None:
+def _default_fill(encoding: Mapping[Any, Any]) -> Any:
     """The stored number that netCDF leaves in cells that were never written. zarr has none.
 
     In plain floats the kernels know it, which saves a pass; unpacking would disguise it.
@@ -188,7 +177,9 @@ def _default_fill(encoding: Mapping[Any, Any]) -> float | None:
     stored, is_zarr = np.dtype(encoding["dtype"]), "compressors" in encoding
     if is_zarr or (stored.kind == "f" and not encoding.keys() & {"scale_factor", "add_offset"}):
         return None
-    return FLOAT_FILL if stored.kind == "f" else _INTEGER_FILLS.get(stored.str[1:])
+    from netCDF4 import default_fillvals
+
+    return default_fillvals.get(stored.str[1:]) if stored.itemsize > 1 else None  # bytes have none
 
 
 def _can_hold(dtype: np.dtype, marker: Any) -> bool:
@@ -278,9 +269,9 @@ def without_undeclared(array: xr.DataArray) -> Any:
     Such a number is data if the first values reach at least half way to it from 0.
     """
     data, attrs = array.data, array.attrs
-    is_temperature = bool(_TEMPERATURE.fullmatch(str(attrs.get("units"))))
-    is_surveyed = not is_temperature and array.size <= MOST_SURVEYED
-    markers = _MARKERS if is_temperature or is_surveyed else _SELDOM_DATA
+    is_degrees = is_temperature(attrs.get("units"))
+    is_surveyed = not is_degrees and array.size <= MOST_SURVEYED
+    markers = _MARKERS if is_degrees or is_surveyed else _SELDOM_DATA
     if _CAPPED_AT_NINES.search(f"{array.name} {attrs.get('standard_name')}"):
         markers = tuple(marker for marker in markers if marker < 0 or marker in _HUGE)
     mask = functools.partial(_without, markers)

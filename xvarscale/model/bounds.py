@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xvarscale.cases import Cases
+from xvarscale.conventions.units import is_temperature
 from xvarscale.engine import Block
 from xvarscale.kernels.excess import sum_excess
 from xvarscale.kernels.threads import run_in_threads
@@ -89,12 +90,10 @@ def bounds_settings(cases: Cases, bounds: Any) -> dict[str, Any]:
     if given := given_bounds(bounds, name):
         return {"bounds": None if given == (None, None) else given}
     named = _suggested_bounds(name, attrs, cases.observed_attrs)
-    inferred = named or _possible_bounds(attrs)
-    return {
-        "bounds": inferred,
-        "bounds_inferred": bool(inferred),
-        "bounds_named": inferred is named,
-    }
+    units = attrs.get("units", "%")  # without a name, observations may still reveal bounds
+    inferred = named or (None if is_temperature(units) else (0.0, _WHOLE.get(str(units))))
+    is_named = inferred is named
+    return {"bounds": inferred, "bounds_inferred": bool(inferred), "bounds_named": is_named}
 
 
 def _suggested_bounds(
@@ -109,12 +108,6 @@ def _suggested_bounds(
     if not is_known or _DIFFERENCE.search(words):
         return None
     return 0.0, _WHOLE.get(str(attrs.get("units"))) if _FRACTION.search(words) else None
-
-
-def _possible_bounds(attrs: Mapping[Any, Any]) -> Bounds | None:
-    """The bounds that observations may reveal, where no name suggests any."""
-    units = attrs.get("units", "%")
-    return None if is_temperature(units) else (0.0, _WHOLE.get(str(units)))
 
 
 def survey_block(block: Block, bounds: Bounds | None) -> dict[int, np.ndarray]:
@@ -202,14 +195,6 @@ def plausible_range(settings: Settings, survey: Survey) -> tuple[float, float]:
             return mean / 5, mean * 50
     reach = 1000 * math.hypot(mean, stddev)  # which leaves room for a flood
     return -reach, reach
-
-
-def is_temperature(units: object) -> bool:
-    """Whether these are units of temperature, whose 0 is no limit that data could show."""
-    text = "".join(filter(str.isalpha, str(units).lower()))
-    for prefix in ("degrees", "degree", "deg"):
-        text = text.removeprefix(prefix)
-    return text in ("k", "c", "f", "kelvin", "celsius", "fahrenheit")
 
 
 def in_other_units(survey: Survey, scale: float, offset: float) -> dict[str, Any]:

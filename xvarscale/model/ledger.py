@@ -19,9 +19,11 @@ import xarray as xr
 
 from xvarscale.align.periods import sample_times
 from xvarscale.cases import Cases
+from xvarscale.conventions import calendars
 from xvarscale.kernels.moments import is_present
 from xvarscale.kernels.source import Source
 from xvarscale.kernels.sums import Partial
+from xvarscale.storage.schema import require
 
 Axes = dict[str, list[Any]]  # the labels of the places, by dim
 MAX_STARTS = 10**8
@@ -38,10 +40,7 @@ class Sheet(NamedTuple):
 
     def mask(self, pattern: int) -> np.ndarray:
         """One pattern, over the places."""
-        shape = tuple(map(len, self.axes.values()))
-        size = math.prod(shape)
-        bits = np.frombuffer(_inflated(self.patterns[pattern], size // 8 + 1), np.uint8)
-        return np.unpackbits(bits, count=size).view(bool).reshape(shape)
+        return _unpacked(self.patterns[pattern], tuple(map(len, self.axes.values())))
 
     def patterns_at(self, starts: np.ndarray) -> np.ndarray:
         """The pattern of each of ``starts``; -1 for one that the sheet lacks."""
@@ -55,6 +54,11 @@ Ledger = tuple[Sheet, ...]
 def packed(mask: np.ndarray) -> bytes:
     """A pattern as it is kept."""
     return zlib.compress(np.packbits(mask, axis=None).tobytes(), 1)
+
+
+def _unpacked(pattern: bytes, shape: tuple[int, ...]) -> np.ndarray:
+    bits = np.frombuffer(_inflated(pattern, math.prod(shape) // 8 + 1), np.uint8)
+    return np.unpackbits(bits, count=math.prod(shape)).view(bool).reshape(shape)
 
 
 def sheet_of(axes: Axes, starts: np.ndarray, pattern: np.ndarray, patterns: list[bytes]) -> Sheet:
@@ -159,23 +163,19 @@ def to_stored(ledger: Ledger) -> list[dict[str, Any]]:
 
 def from_stored(stored: Any) -> Ledger:
     """The reverse of `to_stored`; a ValueError if it is not what that would write."""
+
+    def sheet(axes: Any, starts: str, pattern: str, patterns: list[str]) -> Sheet:
+        times = np.frombuffer(_inflated(base64.b64decode(starts), 8 * MAX_STARTS), "<f8")
+        rows = np.frombuffer(_inflated(base64.b64decode(pattern), 4 * MAX_STARTS), "<i4")
+        is_in_range = 0 <= rows.min() <= rows.max() < len(patterns)
+        require(is_in_range and len(times) == len(rows) and all(axes.values()), "")
+        axes = {dim: list(labels) for dim, labels in axes.items()}
+        return Sheet(axes, times, rows, list(map(base64.b64decode, patterns)))
+
     try:
-        return tuple(_stored_sheet(**entry) for entry in stored)
+        return tuple(sheet(**entry) for entry in stored)
     except (AttributeError, TypeError, ValueError, zlib.error):
         raise ValueError("its record of the cases used is not valid") from None
-
-
-def _stored_sheet(axes: Any, starts: str, pattern: str, patterns: list[str]) -> Sheet:
-    sheet = Sheet(
-        {dim: list(labels) for dim, labels in axes.items()},
-        np.frombuffer(_inflated(base64.b64decode(starts), 8 * MAX_STARTS), "<f8"),
-        np.frombuffer(_inflated(base64.b64decode(pattern), 4 * MAX_STARTS), "<i4"),
-        [base64.b64decode(text) for text in patterns],
-    )
-    is_in_range = 0 <= sheet.pattern.min() <= sheet.pattern.max() < len(patterns)
-    if not is_in_range or len(sheet.starts) != len(sheet.pattern) or not all(axes.values()):
-        raise ValueError
-    return sheet
 
 
 def _inflated(data: bytes, limit: int) -> bytes:
@@ -228,15 +228,9 @@ def layout_of(cases: Cases, known: Ledger = ()) -> Layout | None:
 
 
 def _as_numbers(times: np.ndarray) -> np.ndarray | None:
-    if times.dtype.kind == "M":
-        return times.astype("M8[us]").view(np.int64) / 1e6
-    if times.dtype.kind in "iuf":
-        return times.astype(float)
-    if all(hasattr(time, "calendar") for time in times):
-        import cftime
-
-        return cftime.date2num(times, "seconds since 1970-01-01").astype(float)
-    return None
+    if calendars.calendar_of(times):
+        return calendars.milliseconds(times) / 1000
+    return times.astype(float) if times.dtype.kind in "iuf" else None
 
 
 def _labels(values: xr.DataArray, dim: str) -> list[Any]:
@@ -266,10 +260,6 @@ class _Block(NamedTuple):
     pattern: np.ndarray  # over the dims of the starts
     bits: list[bytes]
     places: tuple[int, ...]
-
-    def mask(self, pattern: int) -> np.ndarray:
-        bits = np.unpackbits(np.frombuffer(zlib.decompress(self.bits[pattern]), np.uint8))
-        return bits[: math.prod(self.places)].reshape(self.places)
 
 
 def used_in_block(
@@ -311,7 +301,7 @@ def ledger_of(layout: Layout, time_axes: list[int], notes: np.ndarray) -> Ledger
         own, pieces = [], np.empty(row.shape, object)
         for combination in combinations:
             for at, block, pattern in zip(np.ndindex(row.shape), blocks, combination, strict=True):
-                pieces[at] = block.mask(pattern)
+                pieces[at] = _unpacked(block.bits[pattern], block.places)
             own.append(found.setdefault(packed(np.block(pieces.tolist())), len(found)))
         numbers[index] = np.array(own)[which].reshape(blocks[0].pattern.shape)
     return (sheet_of(layout.axes, layout.starts, np.block(numbers.tolist()).ravel(), list(found)),)

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from xvarscale.io import is_zarr_group, needs_extra
 from xvarscale.storage import attached, dump, netcdf
 from xvarscale.storage.atomic import replacing
 from xvarscale.storage.schema import (
@@ -28,37 +29,21 @@ DUMP_SUFFIXES = (".pt", ".pth", ".pkl")
 _MAX_ZARR_METADATA = attached.MAX_ATTACHED_TEXT + 2 * MAX_DESCRIPTION
 
 
-def save(records: Mapping[str, Record], path: str | os.PathLike[str]) -> None:
-    """Write a netCDF model file or a torch dump, as the suffix says, atomically."""
-    suffix = Path(path).suffix.lower()
-    if suffix in DUMP_SUFFIXES:
-        save_dump(records, path)
-    elif suffix in NETCDF_SUFFIXES:
-        with _replacing_model(path) as draft:
-            draft.write_bytes(netcdf.encode(records))
-    else:
+def save(records: Mapping[str, Record], path: str | os.PathLike[str], suffix: str = "") -> None:
+    """Write a netCDF model file or a torch dump, atomically, as `suffix` or else the path says."""
+    suffix, old = suffix or Path(path).suffix.lower(), Path(path).expanduser()
+    if suffix not in (*DUMP_SUFFIXES, *NETCDF_SUFFIXES):
         raise ValueError(
             f"Cannot tell the format of {os.fspath(path)!r} from its suffix. Use .nc for netCDF "
             "or .pt for a torch dump."
         )
-
-
-def save_dump(records: Mapping[str, Record], path: str | os.PathLike[str]) -> None:
-    """Write a torch dump under any name, atomically."""
-    with _replacing_model(path) as draft:
-        draft.write_bytes(dump.encode(records))
-
-
-@contextmanager
-def _replacing_model(path: str | os.PathLike[str]) -> Iterator[Path]:
     with replacing(path) as draft:
-        old = Path(path).expanduser()
         if old.exists() and old.stat().st_size and not is_model_file(old):
             raise FileExistsError(
                 f"{str(old)!r} exists, and is damaged or holds something other than a model. "
                 "Choose another name or delete it; to add the model to a forecast, use `attach_to`."
             )
-        yield draft
+        draft.write_bytes((dump if suffix in DUMP_SUFFIXES else netcdf).encode(records))
 
 
 def is_model_file(path: Path) -> bool:
@@ -68,25 +53,16 @@ def is_model_file(path: Path) -> bool:
             require(path.is_file(), "not a regular file")
             if _is_zip(path):
                 return dump.is_dump(path)
-            with _opened(path) as (file, variables):
-                return netcdf.holds_only_models(variables, _coordinates(file))
+            with _opened(path) as (file, _):
+                return netcdf.holds_only_models(file)
     except ModelFileError:
         return False
 
 
 def load(path: str | os.PathLike[str]) -> dict[str, Record]:
-    """Read the models in a file, by variable. No code in the file is ever run.
+    """Read the models in any file that holds some, by variable, without ever running its code.
 
-    Parameters
-    ----------
-    path
-        A netCDF model file, a torch dump (netcal's too), or a netCDF file or zarr store with
-        models attached. The content tells which, not the name.
-
-    Raises
-    ------
-    ModelFileError
-        If it holds no model, or one that is damaged, too large or of a newer format.
+    The content tells the format, not the name.
     """
     path = Path(path).expanduser()
     if not path.exists():
@@ -110,11 +86,14 @@ def _is_zip(path: Path) -> bool:
 def _opened(path: Path) -> Iterator[tuple[Any, Mapping[str, Any]]]:
     """A netCDF file or zarr group and its variables, none of them read or decoded."""
     if path.is_dir():
-        if not attached.is_zarr_group(path):
+        if not is_zarr_group(path):
             raise Refusal("it is a folder, and not a zarr store. Name a model file.")
         for metadata in (*path.glob("*/zarr.json"), *path.glob("*/.zattrs")):
             require_within(metadata.stat().st_size, _MAX_ZARR_METADATA, "bytes of attributes")
-        group = attached.import_zarr().open_group(path, mode="r", use_consolidated=False)
+        needs_extra("zarr", "zarr", path)
+        import zarr
+
+        group = zarr.open_group(path, mode="r", use_consolidated=False)
         yield group, dict(sorted(group.arrays()))
     elif netcdf.is_classic_model_file(path):
         file = netcdf.open_classic(path)
@@ -127,9 +106,3 @@ def _opened(path: Path) -> Iterator[tuple[Any, Mapping[str, Any]]]:
 
 def _attrs(item: Any) -> Mapping[str, Any]:
     return item.attrs if type(item).__module__.startswith("zarr") else vars(item)
-
-
-def _coordinates(file: Any) -> set[str]:
-    named = (getattr(item, "coordinates", "") for item in (file, *file.variables.values()))
-    words = (os.fsdecode(text).split() for text in named)  # SciPy gives bytes
-    return set(file.dimensions).union(*words)

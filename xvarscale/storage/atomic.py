@@ -20,14 +20,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
     The yielded path does not exist yet, and has the same suffix. A symbolic link is followed and
     stays a link. A file that is replaced passes on its permissions; a new one gets the umask's.
-
-    Raises
-    ------
-    OSError
-        If the folder is missing, or ``path`` is read-only or is not a regular file.
     """
     target = Path(path).expanduser().resolve()
-    _check_replaceable(target)
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot write {str(target)!r}: create its folder first.")
+    if target.exists() and not target.is_file():
+        raise FileExistsError(f"{str(target)!r} exists and is not a file. Choose another name.")
+    # A rename needs no right to the old file, but making it read-only was meant to protect it.
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(f"{str(target)!r} is read-only. Allow writing, or use another name.")
     # A private folder hides the unfinished file, while leaving its mode to the umask.
     with tempfile.TemporaryDirectory(".tmp", ".xvarscale-", target.parent) as folder:
         draft = Path(folder) / f"draft{Path(path).suffix}"
@@ -72,16 +73,6 @@ def flushing(draft: Path) -> Iterator[None]:
         finally:
             written.set()
     flushes.result()  # the system reports a failed write only once
-
-
-def _check_replaceable(target: Path) -> None:
-    if not target.parent.is_dir():
-        raise FileNotFoundError(f"Cannot write {str(target)!r}: create its folder first.")
-    if target.exists() and not target.is_file():
-        raise FileExistsError(f"{str(target)!r} exists and is not a file. Choose another name.")
-    # A rename needs no right to the old file, but making it read-only was meant to protect it.
-    if target.exists() and not os.access(target, os.W_OK):
-        raise PermissionError(f"{str(target)!r} is read-only. Allow writing, or use another name.")
 
 
 def _copy_permissions(source: Path, destination: Path) -> None:

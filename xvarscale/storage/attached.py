@@ -20,6 +20,7 @@ import numpy as np
 
 from xvarscale._compat import NETCDF_LOCK
 from xvarscale.cases import UNNAMED
+from xvarscale.io import is_zarr_group, needs_extra
 from xvarscale.storage import labels, schema
 from xvarscale.storage.atomic import locked, replacing
 from xvarscale.storage.schema import Record, Refusal, require, require_within
@@ -127,20 +128,6 @@ def models_in(all_attrs: Iterable[Mapping[Any, Any]]) -> dict[str, Record]:
     return records
 
 
-def is_zarr_group(path: Path) -> bool:
-    """Whether a folder is a zarr store, or a group in one."""
-    return (path / "zarr.json").is_file() or (path / ".zgroup").is_file()
-
-
-def import_zarr() -> Any:
-    """The zarr package, or an error that names its extra."""
-    try:
-        import zarr
-    except ImportError as error:
-        raise ImportError("A zarr store needs an extra: pip install 'xvarscale[zarr]'") from error
-    return zarr
-
-
 def _tag_netcdf(tags: _Tags, path: Path) -> None:
     try:
         with open_netcdf(path, "r") as file:
@@ -186,7 +173,9 @@ def open_netcdf(path: Path, mode: Literal["r", "a"]) -> Iterator[Any]:
 
 
 def _tag_zarr(tags: _Tags, path: Path) -> None:
-    zarr = import_zarr()
+    needs_extra("zarr", "zarr", path)
+    import zarr
+
     groups = [path.resolve(), *takewhile(is_zarr_group, path.resolve().parents)]
     with locked(groups[-1]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")

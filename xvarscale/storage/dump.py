@@ -52,16 +52,10 @@ def encode(records: Mapping[str, Record]) -> memoryview:
             f"A torch dump holds at most {MAX_MODELS} variables and "
             f"{schema.MAX_DESCRIPTION >> 20} MiB of labels. Save this model as netCDF."
         )
-    models = {
-        str(name): {
-            "description": model.description,
-            "checksum": model.checksum,
-            "arrays": {
-                k: torch.from_numpy(np.array(v, order="C")) for k, v in model.arrays.items()
-            },
-        }
-        for name, model in packed.items()
-    }
+    models = {}
+    for name, model in packed.items():
+        tensors = {k: torch.from_numpy(np.array(v, order="C")) for k, v in model.arrays.items()}
+        models[str(name)] = model._asdict() | {"arrays": tensors}
     weight = weight_of(records)
     content = {
         **DEFAULTS,

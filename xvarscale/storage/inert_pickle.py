@@ -39,12 +39,7 @@ class Call:
 def loads(data: bytes, allowed: Collection[str]) -> Any:
     """The built-in values in a binary pickle, with a `Call` in place of every other object.
 
-    Parameters
-    ----------
-    data
-        A pickle of protocol 2 or later.
-    allowed
-        The globals that it may mention, as ``module.name``.
+    It may mention only the `allowed` globals, given as ``module.name``.
     """
     require(data[:1] == b"\x80", "not a binary pickle")
     machine, stream = _Machine(allowed), io.BytesIO(data)

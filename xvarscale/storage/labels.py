@@ -118,7 +118,12 @@ def encode_value(value: Any) -> Any:
             return ["time", value.isoformat()]
         case datetime.timedelta():
             return ["timedelta", value.days, value.seconds, value.microseconds]
-    return _encode_cftime(value)
+    import cftime
+
+    if not (isinstance(value, cftime.datetime) and value.calendar):
+        raise TypeError(f"values of type {type(value).__name__}")
+    clock = [getattr(value, field) for field in _CLOCK_FIELDS]
+    return ["cftime", value.calendar, bool(value.has_year_zero), *clock]
 
 
 def decode_value(encoded: Any) -> Any:
@@ -148,12 +153,3 @@ def decode_value(encoded: Any) -> Any:
             fields = dict(zip(_CLOCK_FIELDS, clock, strict=True))
             return cftime_type(calendar)(**fields, has_year_zero=has_year_zero)
     raise ValueError("unknown kind of value")
-
-
-def _encode_cftime(value: Any) -> list[Any]:
-    import cftime
-
-    if not (isinstance(value, cftime.datetime) and value.calendar):
-        raise TypeError(f"values of type {type(value).__name__}")
-    clock = [getattr(value, field) for field in _CLOCK_FIELDS]
-    return ["cftime", value.calendar, bool(value.has_year_zero), *clock]

@@ -19,6 +19,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xvarscale.conventions.coordinates import read
 from xvarscale.storage import attached, schema
 from xvarscale.storage.schema import Record, require, require_within
 from xvarscale.version import __version__
@@ -103,10 +104,12 @@ def decode(variables: Mapping[str, Any], version: Any) -> dict[str, Record]:
     )
 
 
-def holds_only_models(variables: Mapping[str, Any], coordinates: set[str]) -> bool:
-    """Whether every variable of a file is a coordinate or a part of a model."""
-    parts = {name for entry in _manifest(variables) for name in entry["arrays"].values()}
-    return variables.keys() <= {MANIFEST, *parts, *coordinates}
+def holds_only_models(file: Any) -> bool:
+    """Whether every variable of an open file is a coordinate or a part of a model."""
+    parts = {name for entry in _manifest(file.variables) for name in entry["arrays"].values()}
+    named = (getattr(item, "coordinates", "") for item in (file, *file.variables.values()))
+    words = (os.fsdecode(text).split() for text in named)  # SciPy gives bytes
+    return file.variables.keys() <= parts.union([MANIFEST], file.dimensions, *words)
 
 
 def _manifest(variables: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -133,11 +136,11 @@ class _Layout:
         dataset = record.parameters
         stored_as = {key: self._claim(prefix + key) for key in arrays}
         dims = {dim: self._add_dim(dim, dataset) for dim in dataset.sizes}
-        shown = {
-            self._add_coordinate(key, _plain(coordinate.variable, dims)): set(coordinate.dims)
-            for key, coordinate in dataset.coords.items()
-            if key not in dims and coordinate.size
-        }
+        shown = {}
+        for key, coordinate in dataset.coords.variables.items():
+            if key not in dims and coordinate.size:
+                name = self._share(key, plain := _plain(coordinate, dims))
+                self.coordinates[name], shown[name] = plain, set(coordinate.dims)
         for key, array in arrays.items():
             source = dataset.variables[key]
             own = source.dims if array.ndim else ()
@@ -161,11 +164,6 @@ class _Layout:
         self.coordinates[name] = xr.Variable(name, plain.values, plain.attrs, plain.encoding)
         return name
 
-    def _add_coordinate(self, key: Hashable, plain: xr.Variable) -> str:
-        name = self._share(key, plain)
-        self.coordinates[name] = plain
-        return name
-
     def _share(self, key: Hashable, labels: xr.Variable) -> str:
         """The name of these labels: a new one, unless another record has the very same."""
         for earlier, name in self._shared.setdefault(key, []):
@@ -186,10 +184,8 @@ class _Layout:
 
 def _plain(variable: xr.Variable, dims: Mapping[Hashable, str]) -> xr.Variable:
     """Labels in a type that classic netCDF has. Only other programs read this copy."""
-    if isinstance(variable.dtype, pd.DatetimeTZDtype):
-        values = variable.to_index().tz_convert(None).to_numpy()
-    else:
-        values = np.asarray(variable.values)
+    is_zoned = isinstance(variable.dtype, pd.DatetimeTZDtype)
+    values = np.asarray(read(variable) if is_zoned else variable.values)
     attrs = _shown_attrs(variable)
     encoding: dict[str, Any] = {"_FillValue": None}
     calendars = {getattr(v, "calendar", None) for v in values.flat} if values.dtype == "O" else ()

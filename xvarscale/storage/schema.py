@@ -155,7 +155,8 @@ def _describe(key: Hashable, dataset: xr.Dataset, arrays: Mapping[str, Any]) -> 
     }
     if key in arrays:
         return entry
-    index = dataset.indexes[key] if _has_pandas_index(key, dataset) else None
+    is_pandas = isinstance(dataset.xindexes.get(key), xr.indexes.PandasIndex)
+    index = dataset.indexes[key] if is_pandas else None
     if isinstance(index, pd.MultiIndex) and key not in index.names:
         return entry | {"levels": [labels.encode_value(level) for level in index.names]}
     is_numpy = isinstance(variable.dtype, np.dtype)
@@ -170,10 +171,6 @@ def _describe(key: Hashable, dataset: xr.Dataset, arrays: Mapping[str, Any]) -> 
     # An index of another kind comes back as the usual one, if it is a dim's.
     indexed = index is not None or (key in dataset.xindexes and variable.dims == (key,))
     return entry | {"indexed": indexed and not isinstance(index, pd.MultiIndex)}
-
-
-def _has_pandas_index(key: Hashable, dataset: xr.Dataset) -> bool:
-    return isinstance(dataset.xindexes.get(key), xr.indexes.PandasIndex)
 
 
 def _rebuild(entry: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> xr.Variable:

@@ -11,10 +11,9 @@ import xarray as xr
 
 from xvarscale.align.labels import align_to
 from xvarscale.cases import Data, Forecast
-from xvarscale.conventions.units import conversion_between
+from xvarscale.conventions.units import conversion_between, is_temperature
 from xvarscale.engine import Block
 from xvarscale.model import Model
-from xvarscale.model.bounds import is_temperature
 from xvarscale.verbs.applying import Applied, apply_model, each
 from xvarscale.verbs.calibration import Calibration
 from xvarscale.verbs.outputs import (

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from xvarscale.align.gather import are_in_order
 from xvarscale.align.labels import locate, with_new_stations
 from xvarscale.align.periods import join_periods, share_times
 from xvarscale.align.predictors import with_predictors
@@ -36,16 +35,9 @@ from xvarscale.settings import Settings
 from xvarscale.verbs.fit import enough_cases, learn, prepare
 
 CELLS_WORTH_THREADS = 100_000
-_MUST_AGREE = ("method", "options", "predictors", "groupby", "window", "cycle", "weighted")
-_INHERITED = (
-    "method",
-    "options",
-    "predictors",
-    "bounds",
-    "bounds_inferred",
-    "bounds_named",
-    "surveyed",
-)
+_OF_METHOD = ("method", "options", "predictors")
+_MUST_AGREE = (*_OF_METHOD, "groupby", "window", "cycle", "weighted")
+_INHERITED = (*_OF_METHOD, "bounds", "bounds_inferred", "bounds_named", "surveyed")
 
 
 class Part(NamedTuple):
@@ -65,11 +57,8 @@ class Part(NamedTuple):
 def merge(models: Iterable[Model]) -> Model:
     """Combine models of θ alone into the one that all their data would have given.
 
-    Parameters
-    ----------
-    models
-        Fitted with the same settings on different cases. Each variable keeps the
-        cells of the first model that has it; later ones may cover any subset, in any order.
+    The ``models`` were fitted with the same settings on different cases. Each variable keeps the
+    cells of the first model that has it; later ones may cover any subset, in any order.
     """
     by_name: dict[str, list[Fitted]] = {}
     for model in models:
@@ -269,7 +258,8 @@ def _placing(
     where: tuple[np.ndarray, ...], own_shape: tuple[int, ...], shape: tuple[int, ...]
 ) -> Callable[[np.ndarray], np.ndarray]:
     """What puts a fit's sums on the merged cells, of which it may have some twice."""
-    if own_shape == shape and are_in_order(where, shape):
+    picks = (np.array(pick, ndmin=len(shape), copy=None) for pick in where)
+    if own_shape == shape and all(map(np.array_equal, picks, np.indices(shape, sparse=True))):
         return np.asarray
     cells = np.broadcast_to(np.ravel_multi_index(where, shape), own_shape).ravel()
 

@@ -12,12 +12,12 @@ import os
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import xarray as xr
 
+from xvarscale.io import is_zarr_group, needs_extra
 from xvarscale.io.archive.attributes import GRIB_PARAMETER
 from xvarscale.io.archive.axes import find_axes, in_one_order, varies
 from xvarscale.io.archive.joining import join
@@ -34,7 +34,6 @@ from xvarscale.io.archive.parts import (
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-ZARR_MARKERS = ("zarr.json", ".zgroup")
 GRIB_SUFFIXES = (".grib", ".grib1", ".grib2", ".grb", ".grb1", ".grb2")
 
 
@@ -92,7 +91,8 @@ def open_archive(
     >>> hindcasts = xvarscale.open_archive("hindcasts/*.nc")  # doctest: +SKIP
     >>> model = hindcasts.varscale.fit(target=xvarscale.open_archive("era5/*.nc"))  # doctest: +SKIP
     """
-    wanted = None if variables is None else _listed(variables)
+    wanted = [variables] if isinstance(variables, str) else variables
+    along, chunks = [along] if isinstance(along, str) else along, chunks or {}
     parts: list[Part] = []
     found: dict[Hashable, None] = {}
     seen: Variables = {}
@@ -120,16 +120,6 @@ def open_archive(
     if not parts:
         raise ValueError(f"nothing is selected from {paths}; check variables= and grib_options=")
 
-    return _assemble(parts, realization, _listed(along), chunks or {}, wanted or [])
-
-
-def _assemble(
-    parts: list[Part],
-    realization: str | None,
-    along: list[str],
-    chunks: Mapping[Hashable, int],
-    wanted: list[str],
-) -> xr.Dataset:
     if realization is not None and all(part.member != realization for part in parts):
         raise ValueError(
             f"realization={realization!r} is not among the dims {list(parts[0].sizes)} or the "
@@ -140,7 +130,7 @@ def _assemble(
     if not by_valid_time and any(start in along or varies(start, parts) for start in starts):
         parts = with_leads(parts)
     axes = find_axes(parts := in_one_order(parts), along)
-    archive = _with_plain_names(without_ranks(join(parts, axes, chunks)), wanted)
+    archive = _with_plain_names(without_ranks(join(parts, axes, chunks)), wanted or [])
     if unknown := [dim for dim in chunks if dim not in archive.dims]:
         raise ValueError(f"chunks names {unknown}, but the dims are {list(archive.dims)}")
     if len(sources := {part.path for part in parts}) == 1:
@@ -154,7 +144,7 @@ def _names_of(name: Hashable, dataset: xr.Dataset) -> set[Hashable]:
     return {name, parameter} if str(name).startswith(f"{parameter}_") else {name}
 
 
-def _with_plain_names(archive: xr.Dataset, wanted: list[str]) -> xr.Dataset:
+def _with_plain_names(archive: xr.Dataset, wanted: Sequence[str]) -> xr.Dataset:
     """A GRIB ensemble mean that is all there is of its parameter goes by the parameter's name."""
     parameters = {
         name: each.encoding.get(GRIB_PARAMETER) for name, each in archive.variables.items()
@@ -167,10 +157,6 @@ def _with_plain_names(archive: xr.Dataset, wanted: list[str]) -> xr.Dataset:
 def _indexed(dataset: xr.Dataset) -> xr.Dataset:
     coords = dataset.coords.variables
     return dataset.assign_coords({dim: coords[dim] for dim in dataset.dims if dim in coords})
-
-
-def _listed(names: str | Iterable[str]) -> list[str]:
-    return [names] if isinstance(names, str) else list(names)
 
 
 def expand_paths(paths: Paths) -> list[Path]:
@@ -195,8 +181,11 @@ def open_file(path: Path, grib_options: Mapping[str, Any]) -> list[xr.Dataset]:
     try:
         if path.is_dir():
             return [_with_times(_open_zarr, path)]
-        if _is_grib(path):
-            _require("cfgrib", "grib", path)
+        with path.open("rb") as file:
+            # A bulletin heading may precede the first message, and then only the name tells.
+            is_grib = file.read(4) == b"GRIB" or path.suffix.lower() in GRIB_SUFFIXES
+        if is_grib:
+            needs_extra("cfgrib", "grib", path)
             from xvarscale.io.archive.grib import open_grib
 
             return open_grib(path, grib_options)
@@ -218,21 +207,10 @@ def _with_times(open_dataset: Callable[[Path, bool], xr.Dataset], path: Path) ->
         return open_dataset(path, False)
 
 
-def _is_grib(path: Path) -> bool:
-    with path.open("rb") as file:
-        # A bulletin heading may precede the first message, and then only the name tells.
-        return file.read(4) == b"GRIB" or path.suffix.lower() in GRIB_SUFFIXES
-
-
-def _require(module: str, extra: str, path: Path) -> None:
-    if find_spec(module) is None:
-        raise ImportError(f"reading {path} needs {module}: pip install 'xvarscale[{extra}]'")
-
-
 def _open_zarr(path: Path, decode_times: bool) -> xr.Dataset:
-    if not any((path / marker).exists() for marker in ZARR_MARKERS):
+    if not is_zarr_group(path):
         raise ValueError(f"it is a folder but no zarr store; name its files, as '{path}/*.nc'")
-    _require("zarr", "zarr", path)
+    needs_extra("zarr", "zarr", path)
     # Consolidated metadata is optional, can be stale, and saves little on a local disk.
     return xr.open_dataset(
         path, engine="zarr", consolidated=False, decode_times=decode_times, cache=False

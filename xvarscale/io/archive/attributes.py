@@ -22,11 +22,7 @@ LAYOUT = (
     *("coordinates", "source"),
 )
 # Whole seconds are exact in a double, which unlike int64 every version of CF allows.
-COMMON_TIME_UNITS = {
-    "M": "seconds since 1970-01-01",
-    "O": "seconds since 1970-01-01",
-    "m": "seconds",
-}
+COMMON_TIME_UNITS = dict.fromkeys("MO", "seconds since 1970-01-01") | {"m": "seconds"}
 
 
 def agreed(mappings: Iterable[Mapping[Any, Any]]) -> dict[Any, Any]:
@@ -51,7 +47,7 @@ def described(
     if model - joined.attrs.keys():  # the files carry different models
         _drop(joined.attrs, model)
     joined.encoding = agreed(each.encoding for each in variables)
-    encoding = joined.encoding
+    encoding, stored_kind = joined.encoding, getattr(first.encoding.get("dtype"), "kind", None)
     if joined.sizes != first.sizes:
         _drop(encoding, LAYOUT)
 
@@ -59,14 +55,13 @@ def described(
         if has_gaps or _disagree(variables, ("units", *PACKING)):
             _drop(encoding, PACKING)
             encoding.update(units=COMMON_TIME_UNITS[joined.dtype.kind], dtype="float64")
-    elif _disagree(variables, PACKING) or (has_gaps and _is_stored_as_integers(first)):
+    elif _disagree(variables, PACKING) or (has_gaps and stored_kind in ("i", "u")):
         # One file's packing would wrap another's values around.
         _drop(encoding, PACKING)
         if any(each.encoding.keys() & {"scale_factor", "add_offset"} for each in variables):
             _drop(joined.attrs, RANGE_KEYS)  # which are in stored numbers
-    if "_FillValue" in encoding and not same_entry(
-        encoding["_FillValue"], encoding.get("missing_value")
-    ):
+    markers = encoding.get("_FillValue"), encoding.get("missing_value")
+    if "_FillValue" in encoding and not same_entry(*markers):
         _drop(encoding, ["missing_value"])  # xarray reads two different markers, but writes one
     return joined
 
@@ -156,10 +151,6 @@ def _disagree(variables: list[xr.Variable], keys: Iterable[str]) -> bool:
     return any(
         not same_entry(first.get(key), each.encoding.get(key)) for key in keys for each in variables
     )
-
-
-def _is_stored_as_integers(variable: xr.Variable) -> bool:
-    return getattr(variable.encoding.get("dtype"), "kind", None) in ("i", "u")
 
 
 def _drop(mapping: dict[Any, Any], keys: Iterable[str]) -> None:

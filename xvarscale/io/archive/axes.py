@@ -42,12 +42,10 @@ def find_axes(parts: Sequence[Part], along: Sequence[Hashable]) -> list[Axis]:
     # The last names may only restate the first, as a valid time does a start and a lead.
     restating = [*TABLE["time"]["reforecast"], *valid]
     stations = _station_ids(parts[0])
-    candidates = [
-        name
-        for name in (*starts, *members, *leads, *restating, *stations)
-        if _is_label(name, parts)
-    ]
-    for name in sorted(candidates, key=lambda name: not _is_index(name, parts)):
+    offered = (*starts, *members, *leads, *restating, *stations)
+    candidates = [name for name in offered if _is_label(name, parts)]
+    indexes = {name for part in parts for name, v in part.metadata.items() if v.dims == (name,)}
+    for name in sorted(candidates, key=lambda name: name not in indexes):
         dim = _dim_of(name, parts)
         if dim in claimed:
             continue
@@ -131,10 +129,6 @@ def _is_label(name: Hashable, parts: Sequence[Part]) -> bool:
     labels = _labels(name, parts).values()
     dims = {label.dims for label in labels} - {()}
     return bool(labels) and len(dims) <= 1 and all(len(each) == 1 for each in dims)
-
-
-def _is_index(name: Hashable, parts: Sequence[Part]) -> bool:
-    return any(name in part.metadata and part.metadata[name].dims == (name,) for part in parts)
 
 
 def _dim_of(name: Hashable, parts: Sequence[Part]) -> Hashable:

@@ -11,13 +11,14 @@ import math
 import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from io import BufferedReader
 from pathlib import Path
 
 import numpy as np
 from isal import isal_zlib  # twice as fast as zlib
 
-from xvarscale.io.archive.mosaic import Box
+from xvarscale.io.archive.mosaic import Box, Stamp
 
 # A part of the output, and the stored values for it. They are one array if read in place.
 Pieces = Iterator[tuple[np.ndarray, np.ndarray]]
@@ -118,7 +119,8 @@ def _crossed_chunks(span: slice, length: int) -> Iterator[tuple[int, slice, slic
         yield corner // length, in_chunk, slice(first - span.start, stop - span.start)
 
 
-def locate(path: Path, name: str, shape: tuple[int, ...]) -> Strided | Chunked | None:
+@lru_cache(maxsize=2048)  # once per process and `stamp`, the version of the file
+def locate(path: Path, stamp: Stamp, name: str, shape: tuple[int, ...]) -> Strided | Chunked | None:
     """Find a variable's bytes, or return None if it is one for the netCDF library."""
     with path.open("rb") as file:
         if file.read(3) == b"CDF":

@@ -58,6 +58,7 @@ def open_grib(path: Path, options: Mapping[str, Any]) -> list[xr.Dataset]:
     options = {**options, "errors": "raise"}
     options.pop("indexpath", None)
     wanted, ignored = options.pop("filter_by_keys", {}), options.pop("ignore_keys", ())
+    wanted = {key: v if isinstance(v, list | tuple) else [v] for key, v in wanted.items()}
     keys = cfgrib.compute_index_keys(options.get("time_dims", ("time", "step")))
     keys = [key for key in dict.fromkeys([*keys, *KIND_KEYS]) if key not in ignored]
     stream = cfgrib.FileStream(str(path), errors="raise")
@@ -66,7 +67,7 @@ def open_grib(path: Path, options: Mapping[str, Any]) -> list[xr.Dataset]:
     try:
         with _FILE_LOCK:
             for offset, header in _scan(stream, [*keys, "windowStart"], own_keys):
-                if all(_matches(header[key], values) for key, values in wanted.items()):
+                if all(header[key] in values for key, values in wanted.items()):
                     copies[place := tuple(map(header.get, keys))] += 1
                     kinds[(*map(header.get, KIND_KEYS), copies[place])].append((offset, header))
             return [_laid_out(stream, messages, options) for messages in kinds.values()]
@@ -95,10 +96,6 @@ def _scan(
 def _read_keys(message: cfgrib.Message, keys: Sequence[str]) -> Header:
     ((values, _),) = cfgrib.FieldsetIndex.from_fieldset([message], keys, COMPUTED_KEYS).iter_index()
     return dict(zip(keys, values, strict=True))
-
-
-def _matches(value: Any, wanted: Any) -> bool:
-    return value in wanted if isinstance(wanted, list | tuple) else value == wanted
 
 
 def _laid_out(

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from xvarscale.conventions.coordinates import OWN_SCALARS, Labels, check_same_projection
+from xvarscale.conventions.coordinates import OWN_SCALARS, Labels, check_same_projection, show_coord
 from xvarscale.conventions.roles import TABLE, holds_dates, meaning
 from xvarscale.io.archive.attributes import agreed, check_all_state_units, common_meaning, described
 from xvarscale.io.archive.axes import Axis
@@ -205,14 +205,10 @@ def _moving_names(metadata: Mapping[Hashable, Sources], axes: Sequence[Axis]) ->
     )
 
 
-def _dims_of(sources: Sources) -> set[tuple[Hashable, ...]]:
-    return {variable.dims for variable in sources.values()}
-
-
 def _follow(name: Hashable, sources: Sources, axes: Sequence[Axis]) -> xr.Variable:
     """Spread metadata that differs between files over the fewest axes that explain it."""
     usable = [axis for axis in axes if all(part in axis.positions for part in sources)]
-    has = [axis for axis in usable if any(axis.dim in dims for dims in _dims_of(sources))]
+    has = [axis for axis in usable if any(axis.dim in each.dims for each in sources.values())]
     lacks = [axis for axis in usable if axis not in has]
     joined = {axis.dim for axis in has}
     shapes = {
@@ -238,7 +234,8 @@ def _is_level(name: Hashable, metadata: Mapping[Hashable, Sources], axes: Sequen
     sources = metadata[name]
     first = next(iter(sources.values()))
     is_place = meaning(name, first) not in (None, "level", "height") or holds_dates(first)
-    if is_place or _dims_of(sources) != {()} or any(name == axis.name for axis in axes):
+    is_scalar = not any(each.dims for each in sources.values())
+    if is_place or not is_scalar or any(name == axis.name for axis in axes):
         return False
     groups = [{field for part in group for field in part.fields} for group in _grouped(sources)]
     return len(groups) > 1 and sum(map(len, groups)) == len(set().union(*groups))
@@ -281,7 +278,7 @@ def _check_sizes(parts: Sequence[Part], axes: Sequence[Axis]) -> None:
 
 def _different_grids(name: Hashable, groups: Sequence[Sources]) -> ValueError:
     found = "; ".join(
-        f"{_summary(next(iter(group.values())))} in {name_files(group)}"
+        f"{show_coord(next(iter(group.values())))} in {name_files(group)}"
         for group in groups[:GRIDS_NAMED]
     )
     variable = next(iter(groups[0].values()))
@@ -291,10 +288,3 @@ def _different_grids(name: Hashable, groups: Sequence[Sources]) -> ValueError:
         f"the files are on different grids: {name!r} is {found}. "
         f"Open each grid separately{other_way}"
     )
-
-
-def _summary(variable: xr.Variable) -> str:
-    values = variable.values.ravel()
-    if values.size <= 4:
-        return ", ".join(map(str, values))
-    return f"{values[0]!s}, {values[1]!s} ... {values[-1]!s} ({values.size} values)"

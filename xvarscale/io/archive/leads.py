@@ -110,10 +110,8 @@ def _ranked(part: Part, lead: xr.Variable, months: np.ndarray) -> Part:
     fields = {name: field.copy(deep=False) for name, field in part.fields.items()}
     for field in fields.values():
         field.encoding.pop("coordinates", None)
-    names, times = (
-        part.coordinate_names | {RANK, valid},
-        replace(part.times, lead=RANK, valid=valid),
-    )
+    names = part.coordinate_names | {RANK, valid}
+    times = replace(part.times, lead=RANK, valid=valid)
     part = replace(part, fields=fields, metadata=metadata, coordinate_names=names, times=times)
     return _along_lead(part)
 
@@ -152,12 +150,9 @@ def _with_lead(part: Part, lead: xr.Variable | None) -> Part:
     if lead is None:
         dim = _valid_dim(part)
         return part if dim is None else _renamed_dim(part, dim, RANK)
-    return replace(
-        part,
-        metadata={**part.metadata, LEAD: lead},
-        coordinate_names=part.coordinate_names | {LEAD},
-        times=replace(part.times, lead=LEAD),
-    )
+    metadata, times = {**part.metadata, LEAD: lead}, replace(part.times, lead=LEAD)
+    names = part.coordinate_names | {LEAD}
+    return replace(part, metadata=metadata, coordinate_names=names, times=times)
 
 
 def _along_lead(part: Part) -> Part:

@@ -161,16 +161,13 @@ class Mosaic:
         ).reshape(len(tiles), len(self.joined), 2)
         self.copies = np.zeros([sizes[dim] for dim in self.joined], np.int32)
         for tile in tiles:
-            self.copies[self.footprint(tile)] += 1
+            own = (tile.positions[dim] for dim in self.joined)
+            self.copies[np.ix_(*(at[at >= 0] for at in own))] += 1
         self.dtype = np.result_type(*{tile.dtype for tile in tiles})
         self.masks = any(tile.mask for tile in tiles)
         self.has_gaps = self.masks or not self.copies.all()
         if self.has_gaps:
             self.dtype = with_gaps(self.dtype)[0]
-
-    def footprint(self, tile: Tile) -> tuple[np.ndarray, ...]:
-        """The index of a tile's cells in ``copies``."""
-        return np.ix_(*(tile.positions[dim][tile.positions[dim] >= 0] for dim in self.joined))
 
     def __getitem__(self, key: tuple[Any, ...]) -> np.ndarray:
         """Read a block. Dask may have merged a later slicing into ``key``."""

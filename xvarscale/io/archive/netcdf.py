@@ -8,7 +8,6 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +17,8 @@ from isal.igzip_lib import IsalError
 from xarray.backends import NetCDF4DataStore, StoreBackendEntrypoint
 
 from xvarscale._compat import NETCDF_LOCK, lazily_indexed
-from xvarscale.io.archive.direct import Chunked, Strided, classic_layouts, locate
-from xvarscale.io.archive.mosaic import Box, Stamp, StoredArray
+from xvarscale.io.archive.direct import classic_layouts, locate
+from xvarscale.io.archive.mosaic import Box, StoredArray
 from xvarscale.io.archive.parts import field_names
 from xvarscale.io.decoding import FILL_KEYS, has_integer_gaps, stored_markers
 
@@ -93,7 +92,7 @@ class NetcdfArray(StoredArray):
     def fill(self, box: Box, out: np.ndarray) -> None:
         is_large = math.prod(self.shape) * self.dtype.itemsize >= SMALLEST_DIRECT_BYTES
         try:
-            if is_large and (layout := _layout(self.path, self.stamp, self.name, self.shape)):
+            if is_large and (layout := locate(self.path, self.stamp, self.name, self.shape)):
                 with self.path.open("rb") as file:
                     for target, stored in layout.pieces(file, box, out):
                         self.packing.unpack(stored, target)
@@ -104,14 +103,6 @@ class NetcdfArray(StoredArray):
                 self.packing.unpack(stored, out)
         except (RuntimeError, IsalError) as error:  # type: ignore[misc]  # isal's stub errs
             raise OSError(f"{self.name!r} is damaged ({error})") from error
-
-
-@lru_cache(maxsize=2048)
-def _layout(
-    path: Path, stamp: Stamp, name: str, shape: tuple[int, ...]
-) -> Strided | Chunked | None:
-    """Locate a variable once per process and version of the file."""
-    return locate(path, name, shape)
 
 
 def _refuse_truncated(file: Any, path: Path) -> None:

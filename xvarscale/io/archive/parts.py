@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xvarscale.conventions.coordinates import same_variable
+from xvarscale.conventions.coordinates import joint_sizes
 from xvarscale.conventions.roles import (
     TIME_ROLES,
     TimeRoles,
@@ -36,14 +37,9 @@ class Part:
     member: Hashable | None  # the coordinate, or bare dim, that tells members apart
     times: TimeRoles
 
-    @property
+    @cached_property
     def sizes(self) -> dict[Hashable, int]:
-        variables = (*self.fields.values(), *self.metadata.values())
-        return {
-            dim: size
-            for variable in variables
-            for dim, size in zip(variable.dims, variable.shape, strict=True)
-        }
+        return joint_sizes(*self.fields.values(), *self.metadata.values())
 
     def label(self, name: Hashable | None) -> xr.Variable | None:
         """The coordinate of that name. A dim that has none counts from 0."""
@@ -85,7 +81,7 @@ def describe(path: str, dataset: xr.Dataset, realization: str | None, seen: Vari
                 variable.dims, variable.values, variable.attrs, variable.encoding
             )
             last = seen.get(name)
-            if last is None or last.dtype != variable.dtype or not same_variable(last, variable):
+            if last is None or last.dtype != variable.dtype or not last.identical(variable):
                 seen[name] = variable
             metadata[name] = seen[name]
     return Part(
