@@ -3,8 +3,6 @@
 Attributes cannot do it alone: many files have none, and ``diff`` and ``cumsum`` keep the old ones.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import re

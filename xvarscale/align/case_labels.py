@@ -1,7 +1,5 @@
 """What a forecast's labels say about its cases: which dims a fit reduces over, and their times."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """Refusing pairs that may cover different times, by their labels or by a sample of the values."""
 
-from __future__ import annotations
-
 import math
 import warnings
 

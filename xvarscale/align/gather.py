@@ -1,7 +1,5 @@
 """Putting an array on a forecast's dims by position, in memory or one Dask chunk at a time."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

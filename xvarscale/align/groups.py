@@ -1,7 +1,5 @@
 """Groups of cases, such as months, that each get their own parameters."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

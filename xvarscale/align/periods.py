@@ -1,7 +1,5 @@
 """The times that a model was trained on, so that none is counted twice."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Iterable
 from datetime import timedelta

@@ -1,7 +1,5 @@
 """Finding the observations made at each valid time."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Hashable
 

@@ -1,7 +1,5 @@
 """When each forecast verifies, and when each observation was made."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Arithmetic on dates and leads, in any calendar."""
 
-from __future__ import annotations
-
 import datetime
 from typing import Any
 

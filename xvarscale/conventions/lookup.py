@@ -1,7 +1,5 @@
 """Finding labels among other labels, however each side spells them, and stations among points."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

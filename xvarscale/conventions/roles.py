@@ -1,7 +1,5 @@
 """Which coordinate is the member, the start, the lead and the valid time."""
 
-from __future__ import annotations
-
 import datetime
 import re
 import tomllib

@@ -1,7 +1,5 @@
 """Converting between the units that two files give."""
 
-from __future__ import annotations
-
 import functools
 import math
 import re

@@ -1,7 +1,5 @@
 """The estimator's input: netcal's conventions for ``X`` and ``y``, checked and made plain."""
 
-from __future__ import annotations
-
 import sys
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The estimator's fit as a labelled `Model`, and back."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """`VarianceScaling`."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Chunks that suit both how a variable is stored and how a fit reads it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Mapping, Sequence
 

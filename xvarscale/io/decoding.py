@@ -1,7 +1,5 @@
 """From stored numbers to values, with NaN for every gap. All readers take their rules from here."""
 
-from __future__ import annotations
-
 import bisect
 import functools
 import math

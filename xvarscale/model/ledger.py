@@ -4,8 +4,6 @@ Each start has a pattern: the places (cells, leads and pooled labels) at which i
 mostly share a few patterns, so only the distinct ones are kept, as compressed bits.
 """
 
-from __future__ import annotations
-
 import base64
 import math
 import zlib
@@ -20,6 +18,7 @@ import xarray as xr
 from xvarscale.align.periods import sample_times
 from xvarscale.cases import Cases
 from xvarscale.conventions import calendars
+from xvarscale.conventions.coordinates import read
 from xvarscale.kernels.moments import is_present
 from xvarscale.kernels.source import Source
 from xvarscale.kernels.sums import Partial
@@ -202,7 +201,7 @@ def without_repeats(cases: Cases) -> Cases:
         return cases
     if dim not in cases.sample or values.indexes[dim].is_unique:
         return cases
-    labels = [coord.values for coord in values.coords.values() if coord.dims == (dim,)]
+    labels = [read(coord) for coord in values.coords.variables.values() if coord.dims == (dim,)]
     rows = pd.Series(range(times.size)).groupby(labels, sort=False, dropna=False)
     observed, is_later = cases.observed, xr.Variable(dim, rows.cumcount().to_numpy() > 0)
     first, previous = (
@@ -237,7 +236,7 @@ def _labels(values: xr.DataArray, dim: str) -> list[Any]:
     """What names each place along a dim: its own labels, another coordinate, or its position."""
     along = [coord for coord in values.coords.variables.values() if coord.dims == (dim,)]
     for coord in [values.coords.variables[dim]] if dim in values.coords else along:
-        labels = np.atleast_1d(coord.values)
+        labels = np.atleast_1d(read(coord))
         if labels.dtype.kind in "mM":
             labels = labels.astype(f"{labels.dtype.kind}8[s]")
         kind = {"f": np.float32, "i": int, "u": int}.get(labels.dtype.kind)

@@ -3,8 +3,6 @@
 They are saved by suffix, and loaded by content.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Writing a file so that a crash, a kill or a full disk leaves the previous one whole."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import tempfile

@@ -4,8 +4,6 @@ Only ASCII text, one small integer and flat float64 are used: what every netCDF 
 zarr return as written.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

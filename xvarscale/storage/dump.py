@@ -1,7 +1,5 @@
 """The torch dump, ours or netcal's: written by `torch.save`, and read without torch or pickle."""
 
-from __future__ import annotations
-
 import io
 import warnings
 import zipfile

@@ -5,8 +5,6 @@ names is ever imported or called. Unlike an `Unpickler` with a restricted `find_
 cannot be made to allocate a huge memo or to hash a deeply nested key.
 """
 
-from __future__ import annotations
-
 import io
 import pickletools
 from collections.abc import Collection

@@ -1,7 +1,5 @@
 """Labels and attribute values as JSON, and back with their types."""
 
-from __future__ import annotations
-
 import base64
 import datetime
 import re

@@ -1,7 +1,5 @@
 """The descriptions of earlier formats, as today's. Each is a special case of the next."""
 
-from __future__ import annotations
-
 from typing import Any
 
 _VARIANCE_SCALING = "nll"  # as every format calls it

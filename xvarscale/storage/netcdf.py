@@ -4,8 +4,6 @@ It is classic netCDF, which SciPy reads in pure Python. A damaged file then ends
 where the netCDF and HDF5 libraries can crash or hang, and threads need no lock.
 """
 
-from __future__ import annotations
-
 import io
 import json
 import math

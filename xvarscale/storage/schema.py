@@ -3,8 +3,6 @@
 Whatever does not follow it ends in one error, `ModelFileError`.
 """
 
-from __future__ import annotations
-
 import errno
 import hashlib
 import json

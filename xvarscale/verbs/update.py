@@ -1,7 +1,5 @@
 """``update`` and ``merge``: adding sums, which equals one fit on all the data."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace

@@ -5,8 +5,6 @@ variables, and a ``mosaic`` reads their blocks. Where they can, ``netcdf`` (with
 ``grib`` give it a `StoredArray`, which fills a block in place.
 """
 
-from __future__ import annotations
-
 import glob
 import os
 import warnings

@@ -1,7 +1,5 @@
 """The attributes and encoding of a variable that comes from several files."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The dims along which an archive's files differ, and each file's place along them."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace

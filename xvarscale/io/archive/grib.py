@@ -1,7 +1,5 @@
 """GRIB, with every message accounted for: ecCodes reads it, and cfgrib lays it out."""
 
-from __future__ import annotations
-
 import inspect
 import threading
 from collections import Counter, defaultdict

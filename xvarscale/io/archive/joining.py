@@ -1,7 +1,5 @@
 """From placed files to the variables of one Dataset."""
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Give files that count in valid time a lead, so that their starts can be stacked."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """One lazy array laid together from the same variable in many files."""
 
-from __future__ import annotations
-
 import bisect
 import math
 import uuid
