@@ -122,6 +122,26 @@ class VarScaleAccessor(Generic[Data]):
         )
         return self._unless_lazy(model, target, weights, valid_time)
 
+    def cross_fit(
+        self, target: Target, *, folds: int | str = 5, forward: bool = False, **options: Any
+    ) -> Model:
+        """A model that calibrates each training start with the fit that did not see it.
+
+        Any other start gets the fit on all, which `Model.parameters` shows. Where the observations
+        are a series by valid time, a fold's fit also leaves out all that verify the fold.
+
+        Parameters
+        ----------
+        folds, forward
+            As in `cross_validate`.
+        target, **options
+            As in `fit`.
+        """
+        from xvarscale.verbs.cross_fit import cross_fit
+
+        model = cross_fit(self._data, target, folds=folds, forward=forward, **options)
+        return self._unless_lazy(model, target, *options.values())
+
     def update(
         self,
         model: Model,

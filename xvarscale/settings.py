@@ -10,6 +10,7 @@ import numpy as np
 
 Bounds = tuple[float | None, float | None]
 Period = tuple[Any, ...]  # first and last start, then any first and last valid time; ISO dates
+HeldOut = tuple[float, float, int]  # a start, its valid time or else 0, and its fold
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Settings:
     periods: tuple[Period, ...] = ()
     options: dict[str, Any] = field(default_factory=dict)  # the method's own
     predictors: tuple[tuple[Any, ...], ...] = ()  # each one's variable, statistic and units
+    folds: int | None = None  # the number of them, after `cross_fit`
+    held_out: tuple[HeldOut, ...] = ()
 
     @property
     def dims(self) -> tuple[str, ...]:
@@ -87,6 +90,11 @@ def _check_consistent(settings: Settings) -> None:
         raise ValueError("its bounds are not in order")
     if settings.window is not None and settings.window >= (settings.cycle or 0):
         raise ValueError("its window does not fit its groups")
+    folds = {fold for *_, fold in settings.held_out}
+    if bool(folds) != bool(settings.folds) or not all(
+        k in range(settings.folds or 0) for k in folds
+    ):
+        raise ValueError("its folds are not valid")
     if len({type(period[0]) is str for period in periods}) > 1:
         raise ValueError("its periods are not valid")
 
@@ -126,9 +134,10 @@ _IS_VALID = {
     "predictors": _is_tuple_of(_is_tuple_of(_is_a(str, NoneType), 3)),
     "bounds": lambda value: value is None or _is_tuple_of(_is_a(float, NoneType), 2)(value),
     "valid_time": _is_a(str, bool),
+    "held_out": _is_tuple_of(_is_tuple_of(_is_a(float, int), 3)),
     "periods": _is_tuple_of(_is_period),
     **dict.fromkeys(("feature", "sample"), _is_tuple_of(_is_a(str))),
-    **dict.fromkeys(("ensemble_size", "window", "cycle"), _is_count),
+    **dict.fromkeys(("ensemble_size", "window", "cycle", "folds"), _is_count),
     **dict.fromkeys(("spread_is_variance", "deterministic", "weighted", "surveyed"), _is_a(bool)),
     **dict.fromkeys(("bounds_inferred", "bounds_named"), _is_a(bool)),
 }

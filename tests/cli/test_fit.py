@@ -217,3 +217,9 @@ def test_info(command, model):
 
 def test_quiet(command, ds):
     assert command("fit paired.nc --target obs -o m.nc --quiet") == ""
+
+
+def test_cross_fit_gives_the_accessors_model(command, ds):
+    assert "3 folds" in command("cross-fit paired.nc --target obs --folds 3 -o crossed.nc")
+    want = ds.varscale.transform(ds.varscale.cross_fit("obs", folds=3))
+    xr.testing.assert_allclose(ds.varscale.transform(xvarscale.load("crossed.nc")), want)

@@ -28,6 +28,7 @@ SECONDS_TO_CLEAN_UP = 5
 @click.group(
     commands=[
         modelling.fit,
+        modelling.cross_fit,
         modelling.update,
         modelling.merge,
         applying.apply,

@@ -1,4 +1,4 @@
-"""The verbs that make and handle models: ``fit``, ``update``, ``merge``, ``attach``, ``info``."""
+"""The verbs that make and handle models."""
 
 from __future__ import annotations
 
@@ -19,23 +19,52 @@ if TYPE_CHECKING:
     from xvarscale.cli.reading import Options
     from xvarscale.model import Model
 
-
-@click.command(cls=parsing.Verb)
-@options.forecasts
-@options.outputs(options.MODEL_FILES, required=True)
-@options.observations
-@options.roles
-@options.fitting(
+_method = options.fitting(
     "--method",
     metavar="NAME",
     help="auto, the default, is nll unless tiny spreads would decide θ, and then ratio. nll is "
     "variance scaling; ratio matches the variance to the squared error; emos also corrects the "
     "mean.",
 )
+
+
+@click.command(cls=parsing.Verb)
+@options.forecasts
+@options.outputs(options.MODEL_FILES, required=True)
+@options.observations
+@options.roles
+@_method
 @options.groups_and_bounds
 @options.opening_both
 @options.dask
-def fit(
+def fit(forecast: tuple[str, ...], **sections: Options) -> None:
+    """Fit a model on past forecasts and their observations."""
+    _fit("fit", forecast, **sections)
+
+
+@click.command(cls=parsing.Verb)
+@options.forecasts
+@options.outputs(options.MODEL_FILES, required=True)
+@options.observations
+@options.roles
+@_method
+@options.fitting(
+    "--folds",
+    type=parsing.count_or_label,
+    metavar="N|LABEL",
+    help="Blocks of start times, 5 by default, or a label such as time.year.",
+)
+@options.fitting("--forward", is_flag=True, help="Train only on what had verified by each fold.")
+@options.groups_and_bounds
+@options.opening_both
+@options.dask
+def cross_fit(forecast: tuple[str, ...], **sections: Options) -> None:
+    """Fit a model that calibrates each past forecast out of sample."""
+    _fit("cross_fit", forecast, **sections)
+
+
+def _fit(
+    verb: str,
     forecast: tuple[str, ...],
     output: Options,
     pairing: Options,
@@ -43,12 +72,11 @@ def fit(
     opening: Options,
     running: Options,
 ) -> None:
-    """Fit a model on past forecasts and their observations."""
     from xvarscale.cli import reading
 
     _check_model_outputs(output, reading.training_files(forecast, pairing))
     data, arguments = reading.open_training(forecast, pairing, opening)
-    model = data.varscale.fit(**arguments, **fitting)
+    model = getattr(data.varscale, verb)(**arguments, **fitting)
     _finish(model, reading.times_found(data, pairing), output, running)
 
 

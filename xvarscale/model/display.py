@@ -62,6 +62,7 @@ def describe(fit: Fitted) -> dict[str, str]:
         "groupby": groups + (f", window {settings.window}" if settings.window else ""),
         "units": settings.units or "",
         "bounds": str(bounds or ""),
+        "cross-fitted": f"{settings.folds} folds" if settings.folds else "",
         "trained on": describe_periods(settings.periods),
     }
     return {label: text for label, text in facts.items() if text}

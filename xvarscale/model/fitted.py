@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,9 @@ from xvarscale.model.bounds import EXCESS, SURVEY
 from xvarscale.settings import Settings
 from xvarscale.storage.schema import ModelFileError, Record
 
-LEDGER = "ledger"  # among the arrays, though it is none: the cases used, if their labels tell
+# Among the arrays, though they are none:
+LEDGER = "ledger"  # the cases used, if their labels tell
+FOLDS = "varscale_fold"  # after `cross_fit`, the arrays of each fold
 
 
 @dataclass(eq=False)
@@ -43,7 +45,7 @@ class Fitted:
         """The parameters and sums that this fit has."""
         if is_lazy(self.arrays):
             return list(contents(self.method))
-        return [name for name in self.arrays if name != LEDGER]
+        return [name for name in self.arrays if name not in (LEDGER, FOLDS)]
 
     def variable(self, name: str) -> xr.Variable:
         """One parameter or sum."""
@@ -65,7 +67,13 @@ class Fitted:
     def to_record(self) -> Record:
         """For storage. The fit must be computed."""
         used = {LEDGER: ledger.to_stored(self.arrays[LEDGER])} if LEDGER in self.arrays else {}
-        return Record(self.settings.to_stored() | used, self.dataset(), is_plain=self.is_plain)
+        parameters = self.dataset()
+        folds = [replace(self, arrays=arrays) for arrays in self.arrays.get(FOLDS, ())]
+        for name in self.names if folds else ():
+            parameters[f"fold_{name}"] = xr.Variable.concat(
+                [fit.variable(name) for fit in folds], FOLDS
+            )
+        return Record(self.settings.to_stored() | used, parameters, is_plain=self.is_plain)
 
     @classmethod
     def from_record(cls, name: str, record: Record) -> Fitted:
@@ -74,7 +82,7 @@ class Fitted:
             stored = dict(record.settings)
             used = {LEDGER: ledger.from_stored(stored.pop(LEDGER))} if LEDGER in stored else {}
             method = _stored_method(Settings.from_stored(stored))
-            arrays: Any = _stored_arrays(method, record.parameters) | used
+            arrays: Any = _stored_with_folds(method, record.parameters) | used
         except (TypeError, ValueError) as error:
             raise ModelFileError(
                 f"The model of {name!r} is damaged: {error}. Restore it from a copy, or fit again."
@@ -123,6 +131,19 @@ def _stored_method(settings: Settings) -> Method:
     if settings.options.keys() != METHODS[settings.method].options.keys():
         raise ValueError("its options are not those of its method")
     return METHODS[settings.method](settings)
+
+
+def _stored_with_folds(method: Method, parameters: xr.Dataset) -> dict[str, Any]:
+    if parameters.sizes.get(FOLDS) != method.settings.folds:
+        raise ValueError("its folds are not valid")
+    if not method.settings.folds:
+        return _stored_arrays(method, parameters)
+    names = {
+        key: str(key).removeprefix("fold_") for key, x in parameters.items() if FOLDS in x.dims
+    }
+    by_fold = parameters[list(names)].rename(names)
+    each = [_stored_arrays(method, by_fold.isel({FOLDS: k})) for k in range(method.settings.folds)]
+    return _stored_arrays(method, parameters.drop_dims(FOLDS)) | {FOLDS: tuple(each)}
 
 
 def _stored_arrays(method: Method, parameters: xr.Dataset) -> dict[str, np.ndarray]:

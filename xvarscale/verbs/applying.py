@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xvarscale.align.folds import folds_of
 from xvarscale.align.forecasts import find_forecasts
 from xvarscale.align.predictors import with_predictors
 from xvarscale.cases import Cases, Forecast, check_raw
@@ -19,6 +20,7 @@ from xvarscale.engine import map_cases, side_by_side
 from xvarscale.engine.deferred import after, is_lazy, later, pick
 from xvarscale.kernels.threads import Result
 from xvarscale.model import Fitted, Model
+from xvarscale.model.fitted import FOLDS
 from xvarscale.model.model import fits_of
 from xvarscale.model.selecting import variables_in
 from xvarscale.settings import Bounds
@@ -36,6 +38,7 @@ class Applied:
     calibration: Calibration
     placement: Placement
     coefficients: Any  # of each fold, or the only ones, in a tuple that may be deferred
+    fold: xr.Variable | None  # each case's position in that
 
     @property
     def forecast(self) -> Forecast:
@@ -47,6 +50,7 @@ class Applied:
         key, placement = self.calibration.key, self.placement
         return {
             key: self.coefficients,
+            self.calibration.fold: self.fold,
             f"{key} cell": placement.cell,
             f"{key} group": placement.group,
         }
@@ -70,21 +74,24 @@ class Applied:
         untrained = later(partial(_untrained, cell.values, groups), self.coefficients)
         if not (self.calibration.fallback or is_lazy(untrained) or untrained["flag"].any()):
             return None
-        data = pick(untrained, "flag", (len(groups), *cell.shape), np.int8)
-        flag = xr.Variable(("varscale_group", *cell.dims), data.copy())
-        if group is None:
-            return flag[0]
-        flag = flag if self.forecast.values.chunks is None else flag.chunk()  # it has every case
-        return flag.isel(varscale_group=group.copy(data=np.searchsorted(groups, group.values)))
+        shape = (1 + (self.calibration.method.settings.folds or 0), len(groups), *cell.shape)
+        flag = xr.Variable(
+            (FOLDS, "varscale_group", *cell.dims), pick(untrained, "flag", shape, np.int8).copy()
+        )
+        at: dict[str, Any] = {FOLDS: 0 if self.fold is None else self.fold, "varscale_group": 0}
+        if group is not None:
+            at["varscale_group"] = group.copy(data=np.searchsorted(groups, group.values))
+        is_per_case = group is not None or self.fold is not None
+        return (flag.chunk() if is_per_case and self.forecast.values.chunks else flag).isel(at)
 
 
 def _bounds(coefficients: tuple[Coefficients, ...]) -> tuple[float, float]:
-    return coefficients[0].bounds
+    return coefficients[-1].bounds
 
 
 def _untrained(cell: np.ndarray, groups: np.ndarray, by_fold: tuple[Coefficients, ...]) -> Any:
-    _, untrained = slots_of(by_fold[0], cell, groups.reshape(-1, *[1] * cell.ndim))
-    return {"flag": untrained.view(np.int8)}
+    untrained = [slots_of(fit, cell, groups.reshape(-1, *[1] * cell.ndim))[1] for fit in by_fold]
+    return {"flag": np.array(untrained, np.int8)}
 
 
 def apply_model(data: xr.Dataset | xr.DataArray, model: Model, **options: Any) -> list[Applied]:
@@ -129,13 +136,19 @@ def apply_fit(
         convert=convert and forecast.ensemble_size is not None,
         fallback=fallback,
         bounds=bounds,
+        fold="held out",
     )
-    coefficients = later(partial(_of_one_fit, calibration, placement.groups), fit.arrays)
-    return Applied(cases, calibration, placement, coefficients)
+    coefficients = later(partial(_coefficients, calibration, placement.groups), fit.arrays)
+    fold = folds_of(forecast, settings) if settings.folds else None
+    return Applied(cases, calibration, placement, coefficients, fold)
 
 
-def _of_one_fit(calibration: Calibration, groups: np.ndarray, arrays: Any) -> tuple[Coefficients]:
-    return (calibration.coefficients(groups, arrays),)
+def _coefficients(
+    calibration: Calibration, groups: np.ndarray, arrays: Any
+) -> tuple[Coefficients, ...]:
+    return tuple(
+        calibration.coefficients(groups, each) for each in (*arrays.get(FOLDS, ()), arrays)
+    )
 
 
 def _check(forecast: Forecast, fit: Fitted, fallback: str | None, *, converts: bool) -> None:

@@ -29,6 +29,8 @@ class Pools(NamedTuple):
 
     fold: np.ndarray
     known_from: np.ndarray
+    set: np.ndarray
+    part: np.ndarray  # the same for pools that differ only in their group
     group: np.ndarray
 
 
@@ -45,9 +47,9 @@ class Refits:
     @classmethod
     def of(cls, cases: Cases, folds: Folds, methods: list[Method]) -> Refits:
         group = xr.Variable((), 0) if cases.groups is None else cases.groups.codes
-        combinations, pool = _combinations(folds.codes, folds.known_from, group)
-        pools = Pools(*combinations)
-        part = folds.codes * (len(folds.labels) + 1) + folds.known_from
+        of_parts, part = _combinations(folds.codes, folds.known_from, folds.sets)
+        (parts, groups), pool = _combinations(part, group)
+        pools = Pools(*of_parts[:, parts], parts, groups)  # type: ignore[call-arg]
         totals = sum_by_cell(cases, methods, len(pools.fold), {"group": pool, "part": part})
         totals = later(partial(_check_folds_can_train, methods[0].settings, pools), totals)
         return cls(cases, folds, pools, pool, totals)
@@ -62,12 +64,11 @@ class Refits:
 
     def for_fold(self, method: Method, fold: int) -> Any:
         """The arrays from the cases that may train the model of a fold."""
-        return self._fit(method, self.folds.trains(fold, self.pools.fold, self.pools.known_from))
+        return self._fit(method, self.folds.trains(fold, self.pools.set, self.pools.known_from))
 
     def survey(self, chosen: Any = slice(None)) -> Any:
         """That of the observations in some pools."""
-        parts = self.pools.fold * (len(self.folds.labels) + 1) + self.pools.known_from
-        return later(partial(_survey, set(parts[chosen].tolist())), self.totals)
+        return later(partial(_survey, set(self.pools.part[chosen].tolist())), self.totals)
 
     def groups_of(self, fold: int) -> np.ndarray:
         """The groups that a fold has."""

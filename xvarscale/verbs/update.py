@@ -114,7 +114,7 @@ def _like(
 
 
 def _check_has_sums(name: str, fit: Fitted) -> None:
-    if not fit.method.follows_from_sums or "sum_weight" not in fit.names:
+    if fit.settings.folds or not fit.method.follows_from_sums or "sum_weight" not in fit.names:
         raise ValueError(
             f"The model of {name!r} cannot take more data: it does not follow from sums that it "
             "keeps. Fit again on all the data."

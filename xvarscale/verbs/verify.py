@@ -87,7 +87,7 @@ def verify(
 
 
 def _was_trained_on(cases: Cases, fit: Fitted) -> bool:
-    if not share_times(fit.settings.periods, training_periods(cases)):
+    if fit.settings.folds or not share_times(fit.settings.periods, training_periods(cases)):
         return False
     ledger = () if is_lazy(fit.arrays) else fit.arrays.get(LEDGER, ())
     if not ledger or not (layout := layout_of(cases)):
