@@ -3,6 +3,15 @@
 import subprocess
 import sys
 
-for name in ("headline", "estimator", "memory", "emos", "verification", "files", "command"):
+for name in (
+    "headline",
+    "estimator",
+    "memory",
+    "emos",
+    "verification",
+    "files",
+    "preparing",
+    "command",
+):
     print(f"\n## {name}", flush=True)
     subprocess.run([sys.executable, "-m", f"benchmarks.{name}"], check=True)

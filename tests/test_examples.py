@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import nbformat
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -56,6 +57,19 @@ def test_chain(tmp_path):
     run("sh", EXAMPLES / "chain.sh", tmp_path)
     coverage = xr.load_dataset(tmp_path / "scores.nc").coverage.sel(interval=0.9)
     assert coverage.sel(forecast="calibrated").mean() == pytest.approx(0.9, abs=0.015)
+
+
+def test_stations(tmp_path):
+    run("python", EXAMPLES / "stations.py", tmp_path)
+    rows = pd.read_csv(tmp_path / "probabilities.csv", parse_dates=["interval_begin"])
+    gauges = pd.read_csv(
+        tmp_path / "gauges.csv", sep=";", decimal=",", parse_dates=["Date"], dayfirst=True
+    )
+    rows = rows.merge(gauges, left_on=["station", "interval_begin"], right_on=["Station", "Date"])
+    happened = rows["Rain (mm)"] > 1000 * rows.threshold
+    assert len(rows) == 2 * 120 * 3 * 2
+    assert rows.tp_exceedance.mean() == pytest.approx(happened.mean(), abs=0.05)
+    assert ((rows.tp_exceedance - happened) ** 2).mean() < happened.var() / 2
 
 
 def test_mc_dropout(tmp_path):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from xvarscale.align.times import valid_time_from_lead
     from xvarscale.estimator import VarianceScaling
     from xvarscale.io.archive import open_archive
+    from xvarscale.io.table.opening import open_table
     from xvarscale.model import Model, load
     from xvarscale.verbs.update import merge
 
@@ -27,6 +28,7 @@ __all__ = [
     "load",
     "merge",
     "open_archive",
+    "open_table",
     "plot",
     "tutorial",
     "valid_time_from_lead",
@@ -39,6 +41,7 @@ _HOMES = {
     "load": "model",
     "merge": "verbs.update",
     "open_archive": "io.archive",
+    "open_table": "io.table.opening",
     "valid_time_from_lead": "align.times",
 }
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeAlias, TypeVar
 
+import pandas as pd
 import xarray as xr
 
 if TYPE_CHECKING:
@@ -12,11 +13,12 @@ if TYPE_CHECKING:
 
     from xvarscale.model import Model
     from xvarscale.settings import Bounds
+    from xvarscale.verbs.at import Points
 
 Data = TypeVar("Data", xr.Dataset, xr.DataArray)
 Result = TypeVar("Result")
 Names: TypeAlias = str | Sequence[str] | None
-Target: TypeAlias = str | Mapping[str, str] | xr.DataArray | xr.Dataset
+Target: TypeAlias = str | Mapping[str, str] | xr.DataArray | xr.Dataset | pd.DataFrame
 Fallback: TypeAlias = Literal["raw", "pooled"] | None
 
 
@@ -61,8 +63,9 @@ class VarScaleAccessor(Generic[Data]):
         Parameters
         ----------
         target
-            The observations: a variable's name, ``{forecast: observation}`` names, a DataArray, or
-            a Dataset with the forecasts' names. If there is no variable ``"obs"``, that name finds
+            The observations: a variable's name, ``{forecast: observation}`` names, a DataArray, a
+            table as a DataFrame, or a Dataset with the forecasts' names.
+            If there is no variable ``"obs"``, that name finds
             ``X_obs`` or ``obs_X`` for each forecast X.
         method
             ``"nll"`` is variance scaling. ``"ratio"`` matches the mean variance to the mean
@@ -410,6 +413,67 @@ class VarScaleAccessor(Generic[Data]):
             **options,
         )
         return self._unless_lazy(result, target, *options.values())
+
+    def at(self, points: Points, method: Literal["nearest", "linear"] = "nearest") -> Data:
+        """The forecast at stations, or on another grid. Points outside its domain are NaN.
+
+        Parameters
+        ----------
+        points
+            A table, its path, or any Dataset or DataArray with latitudes and longitudes.
+        method
+            The nearest grid point, or linear interpolation.
+
+        Returns
+        -------
+        The variables on the points' dims, with the coordinate ``distance`` in km, and
+        ``height_difference`` in m if the points have an elevation and the data an orography.
+        """
+        from xvarscale.verbs.at import at
+
+        return at(self._data, points, method)
+
+    def deaccumulate(self, variables: Names = None, reset: str | None = None) -> Data:
+        """Values per step, from totals and means since the start or over windows that restart.
+
+        Parameters
+        ----------
+        variables
+            Those that run on from step to step. By default they are detected.
+        reset
+            How often they restart, as in ``"6h"``, where the files do not say.
+        """
+        from xvarscale.verbs.deaccumulate import deaccumulate
+
+        return deaccumulate(self._data, variables, reset)
+
+    def aggregate(
+        self, period: str, how: str | Mapping[str, str] | None = None, offset: str | None = None
+    ) -> Data:
+        """Values over periods of valid time. An incomplete period is NaN.
+
+        Parameters
+        ----------
+        period
+            ``"day"``, ``"week"``, ``"month"``, or a length such as ``"6h"`` or ``"7D"``.
+        how
+            ``"mean"``, ``"sum"``, ``"min"`` or ``"max"``, for all variables or by name. By default
+            amounts are summed, extremes stay extremes, and the rest is averaged.
+        offset
+            How long after midnight UTC periods begin, as in ``"6h"``.
+        """
+        from xvarscale.verbs.aggregate import aggregate
+
+        return aggregate(self._data, period, how, offset)
+
+    def lagged(self, n: int) -> Data:
+        """Each start joined by the members of the ``n - 1`` before it, at equal valid times.
+
+        The coordinate ``lag`` says how many starts back each member comes from.
+        """
+        from xvarscale.verbs.lagged import lagged
+
+        return lagged(self._data, n)
 
     def attach(self, model: Model) -> Data:
         """A copy with the model in its variables' attributes, where `to_netcdf` keeps it."""

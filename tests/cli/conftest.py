@@ -2,6 +2,7 @@ import shlex
 import warnings
 from typing import NamedTuple
 
+import netCDF4
 import pytest
 
 import xvarscale
@@ -65,3 +66,35 @@ def model(ds):
     fitted = ds.varscale.fit("obs")
     fitted.save("model.nc")
     return fitted
+
+
+@pytest.fixture
+def cf_errors(monkeypatch):
+    """The checker's errors in a file."""
+    with warnings.catch_warnings(action="ignore"):
+        base = pytest.importorskip("compliance_checker.base")
+        from compliance_checker.cf.cf_base import CFBaseCheck
+        from compliance_checker.suite import CheckSuite
+
+        suite = CheckSuite()
+        suite.load_all_available_checkers()
+    # These two would go online. The table of names that comes with the checker is used instead.
+    monkeypatch.setattr(CFBaseCheck, "_find_cf_standard_name_table", lambda self, ds: False)
+    offline = ["check_taxa"]
+
+    def failures(results):
+        for result in results:
+            passed, run = result.value if isinstance(result.value, tuple) else (result.value, 1)
+            if result.weight == base.BaseCheck.HIGH and passed < run:
+                yield from result.msgs
+            yield from failures(result.children or ())
+
+    def errors(path):
+        with netCDF4.Dataset(path) as file, warnings.catch_warnings(action="ignore"):
+            ((results, _),) = suite.run_all(file, ["cf:1.11"], skip_checks=offline).values()
+        # It takes any dim called `time` for the valid time, which CF does not ask.
+        return {
+            text for text in failures(results) if "found: 'forecast_reference_time'" not in text
+        }
+
+    return errors

@@ -58,7 +58,7 @@ def test_usage(command, model, line, said):
     ("line", "said"),
     [
         ("fit 'none*.nc' --target obs -o m.nc", "no file matches none*.nc"),
-        ("fit notes.txt --target obs -o m.nc", "cannot open"),
+        ("fit notes.txt --target obs -o m.nc", "cannot read"),
         ("fit paired.nc --target truth -o m.nc", "Name them in --target"),
         ("fit paired.nc --obs paired.nc --target truth -o m.nc", "['t2m', 'obs']"),
         (f"{FIT} -o m.nc --sel time=1999", "selects nothing"),

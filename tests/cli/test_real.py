@@ -1,10 +1,7 @@
 """Real archives from the shell: netcal's θ without glue, and no new CF errors."""
 
-import re
 import shlex
-import warnings
 
-import netCDF4
 import pytest
 
 import xvarscale
@@ -53,52 +50,17 @@ def test_unclear_leads_are_refused(command, real_data, name, remedy):
     assert remedy in command.refusal("fit -o m.nc", *training(real_data, name)[:-2])
 
 
-@pytest.fixture
-def cf_errors(monkeypatch):
-    """The checker's errors in a file, with every product's name spelled as its forecast's."""
-    with warnings.catch_warnings(action="ignore"):
-        base = pytest.importorskip("compliance_checker.base")
-        from compliance_checker.cf.cf_base import CFBaseCheck
-        from compliance_checker.suite import CheckSuite
-
-        suite = CheckSuite()
-        suite.load_all_available_checkers()
-    # These two would go online. The table of names that comes with the checker is used instead.
-    monkeypatch.setattr(CFBaseCheck, "_find_cf_standard_name_table", lambda self, ds: False)
-    offline = ["check_taxa"]
-
-    def failures(results):
-        for result in results:
-            passed, run = result.value if isinstance(result.value, tuple) else (result.value, 1)
-            if result.weight == base.BaseCheck.HIGH and passed < run:
-                yield from result.msgs
-            yield from failures(result.children or ())
-
-    def errors(path, name):
-        with netCDF4.Dataset(path) as file, warnings.catch_warnings(action="ignore"):
-            reports = suite.run_all(file, ["cf:1.7", "cf:1.11"], skip_checks=offline)
-        product = rf"{name}_(mean|stddev|exceedance|fallback)|\bthreshold\b"
-        return {
-            (version, re.sub(product, name, message))
-            for version, (results, _) in reports.items()
-            for message in failures(results)
-        }
-
-    return errors
-
-
-@pytest.mark.parametrize("name", [name for name in ARCHIVES if "grib" not in name])
-def test_outputs_add_no_cf_errors(command, real_data, cf_errors, name):
+@pytest.mark.parametrize("name", ARCHIVES)
+def test_outputs_pass_the_cf_checker(command, real_data, cf_errors, name):
     sources = sorted(real_data.glob(ARCHIVES[name][0]))
     assert command.attempt("fit --method ratio -o m.nc", *training(real_data, name)).code == 0
-    (variable,) = xvarscale.load("m.nc")
-    known = cf_errors(sources[0], variable)
     products = ("moments", "members", "quantiles", "exceedance")
     outputs = " ".join(f"--product {product} -o {product}.nc" for product in products)
     line = f"apply m.nc {outputs} -q 0.1,0.9 --threshold 1,2 --fallback raw --overwrite"
     for files in dict.fromkeys([tuple(sources[:1]), tuple(sources)]):
         command(line, *files)
         for product in products:
-            assert cf_errors(f"{product}.nc", variable) <= known, product
-    command("attach m.nc -o attached.nc", sources[0])
-    assert cf_errors("attached.nc", variable) <= known
+            assert not cf_errors(f"{product}.nc"), product
+    if "grib" not in name:
+        command("attach m.nc -o attached.nc", sources[0])
+        assert cf_errors("attached.nc") <= cf_errors(sources[0])

@@ -22,10 +22,9 @@ from xvarscale.align.times import (
 )
 from xvarscale.conventions import calendars
 from xvarscale.conventions.coordinates import Labels, collapsed, read
-from xvarscale.conventions.roles import TABLE, is_duration, lead_unit
+from xvarscale.conventions.roles import STATED, TABLE, is_duration, lead_unit
 from xvarscale.conventions.units import MONTHS_IN, SECONDS_IN, time_unit
 
-STATED = "varscale_interval"  # the attribute in which users say what their files do not
 EDGES = ("interval_begin", "interval_end")  # the coordinates that hold bounds on a DataArray
 _HAS_EDGES = "varscale_has_edges"  # in the encoding, where no cell method says so
 _SHARE_BEFORE = {"before": 1.0, "around": 0.5, "after": 0.0}
@@ -90,7 +89,7 @@ def interval_of(array: xr.DataArray, holder: Holder = None) -> Interval | None:
 
     `holder` is the Dataset that the array came from, which may have its bounds.
     """
-    return _timed(array, holder).interval
+    return timing_of(array, holder).interval
 
 
 def with_interval(array: xr.DataArray, interval: Interval) -> xr.DataArray:
@@ -117,13 +116,14 @@ def accumulates_along(forecast: xr.DataArray) -> str | None:
     """The dim of leads along which values are running totals since the start, if they are."""
     if not adds_up(forecast):
         return None
-    timed = _timed(forecast, None)
+    timed = timing_of(forecast, None)
     is_total = timed.are_totals or (timed.interval is None and timed.course == "totals")
     dim = _lead_dim(forecast, timed.labels)
     return str(dim) if is_total and dim is not None else None
 
 
-def _timed(array: xr.DataArray, holder: Holder) -> Timed:
+def timing_of(array: xr.DataArray, holder: Holder) -> Timed:
+    """An array with the valid times that its labels give."""
     labels = Labels.of(array, repr(array.name))
     try:
         return Timed(array, labels, forecast_times(labels, array.attrs), holder)

@@ -49,6 +49,8 @@ def locate(
     if (lead := trained.coords.get(trained.roles.lead)) is not None and lead.dtype.kind == "m":
         wanted = wanted.with_lead(trained.roles.lead)
     remedy = 'Select the labels it was trained on, or pass fallback="raw" or "pooled"'
+    if _ids(trained, dims) and not _ids(wanted, wanted.sizes):
+        remedy = "It was trained at stations: bring the forecast there with varscale.at(stations)"
     matcher = Matcher(trained, wanted, remedy=remedy, exact_places=True)
     matcher.check_scalars()
     positions = matcher.match(dims, optional=dims if allow_unknown else ())
@@ -386,6 +388,8 @@ class Matcher:
         lacks_lead = self.source.meanings[dim] == "lead" and start and not self.wanted.roles.lead
         hint = f". A file of one start gets its leads when opened with along={start!r}"
         hint = hint if lacks_lead else ""
+        if _ids(self.source, [dim]):
+            hint = ". To take a grid at stations that have positions, use varscale.at(stations)"
         return ValueError(
             f"{self.wanted.owner}, with dims {list(self.wanted.sizes)}, has nothing to match the "
             f"dim {dim!r} (length {size}) of {self.source.owner}. Rename the dim if it is spelled "

@@ -27,7 +27,10 @@ from xvarscale.conventions.roles import TABLE, meaning
 from xvarscale.io.chunking import TARGET_BYTES, block_shape, read_in_chunks
 from xvarscale.io.decoding import converted, readable
 
-_REMEDY = "If they are on another grid, regrid them; if they cover less, select that from both"
+_REMEDY = (
+    "If they are stations or on another grid, bring the forecast to them with "
+    "varscale.at(observations); if they cover less, select that from both"
+)
 RECORD = "__record__"
 REDUCERS = {"sum": np.add, "mean": np.add, "maximum": np.maximum, "minimum": np.minimum}
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
+import pandas as pd
 import xarray as xr
 
 from xvarscale.align import targets
@@ -29,6 +30,7 @@ from xvarscale.conventions.coordinates import Labels, chunk_count, label_identit
 from xvarscale.conventions.roles import with_labels
 from xvarscale.conventions.units import conversion_between
 from xvarscale.io.decoding import converted
+from xvarscale.io.table.opening import open_table
 
 
 def pair(
@@ -51,6 +53,7 @@ def pair(
     The arguments are those of ``fit``. Dask-backed data stay lazy: beside the labels, only a small
     sample is read, where labels cannot tell totals from amounts, or one lead from its start.
     """
+    target = open_table(target) if isinstance(target, pd.DataFrame) else target
     target = targets.by_name_if_held(data, target)
     exclude = targets.observation_names(data, target)
     data = with_labels(data)
@@ -83,6 +86,7 @@ def pair(
         if variables is None and mean is None:
             targets.check_same_quantity(forecast, given)
         targets.check_same_level_type(forecast, given)
+        targets.check_table_units(forecast, given)
         if (kind := label_kind(forecast)) not in studied:
             absent = known - {*forecast.values.dims, *forecast.values.coords}
             own_sample, own_feature = (

@@ -5,13 +5,27 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Hashable, Mapping
+from typing import TypeAlias
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 
+from xvarscale.align.amounts import is_amount
 from xvarscale.cases import Forecast
 from xvarscale.conventions.roles import TABLE
+from xvarscale.conventions.units import is_difference, units_of
+from xvarscale.io.table.layout import FROM_TABLE
 
-Target = str | Mapping[str, "str | xr.DataArray"] | xr.DataArray | xr.Dataset
+Target: TypeAlias = (
+    str | Mapping[str, "str | xr.DataArray"] | xr.DataArray | xr.Dataset | pd.DataFrame
+)
+# For a forecast's units: those that people write instead, and the range of a column's maximum.
+_USUAL_IN_TABLES = {
+    "K": ("degC", 150, np.inf),
+    "Pa": ("hPa", 1100, np.inf),
+    "m": ("mm", -np.inf, 2),
+}
 
 
 def by_name_if_held(data: xr.Dataset | xr.DataArray, target: Target) -> Target:
@@ -33,7 +47,7 @@ def observation_names(data: xr.Dataset | xr.DataArray, target: Target) -> set[Ha
     if not isinstance(target, str | Mapping | xr.DataArray):
         raise TypeError(
             "target= takes a variable's name, a mapping of forecast to observation names, "
-            f"a DataArray or a Dataset, not {type(target).__name__}"
+            f"a DataArray, a Dataset or a DataFrame, not {type(target).__name__}"
         )
     if not isinstance(target, str) or isinstance(data, xr.DataArray):
         return set()
@@ -50,6 +64,10 @@ def find_observations(
     if isinstance(target, xr.DataArray):
         return [target] * len(forecasts)
     if isinstance(target, xr.Dataset):
+        columns = list(target.data_vars.values())
+        is_lone = len(columns) == len(forecasts) == 1 and FROM_TABLE in columns[0].encoding
+        if is_lone and (is_amount(forecasts[0].values) or not is_amount(columns[0])):
+            return columns  # people name their columns as they like
         return [_same_named(target, forecast) for forecast in forecasts]
     if isinstance(target, str):
         return [_named(data, target, forecast) for forecast in forecasts]
@@ -64,6 +82,9 @@ def _same_named(target: xr.Dataset, forecast: Forecast) -> xr.DataArray:
     for name in _spellings(forecast):
         if name in target.data_vars:
             return target[name]
+    for heading, array in target.data_vars.items():
+        if FROM_TABLE in array.encoding and str(heading).casefold() == forecast.name.casefold():
+            return array
     raise KeyError(
         f"the target has no variable {forecast.name!r}, only {list(target.data_vars)}. Choose the "
         f"forecasts with variables=, or pass target={{{forecast.name!r}: observations[NAME]}}"
@@ -109,6 +130,23 @@ def _named(data: xr.Dataset | xr.DataArray, target: str, forecast: Forecast) -> 
             f"{list(data.data_vars)}. Name them in target=, or choose forecasts with variables="
         )
     return data[found[0]]
+
+
+def check_table_units(forecast: Forecast, observed: xr.DataArray) -> None:
+    """Refuse a column without units whose values cannot be in the forecast's."""
+    if FROM_TABLE not in observed.encoding or units_of(observed) or observed.chunks:
+        return
+    units, top = units_of(forecast.values), np.fmax.reduce(observed.values, None, initial=-np.inf)
+    usual, least, most = _USUAL_IN_TABLES.get(str(units), ("", -np.inf, np.inf))
+    is_usual = (
+        is_amount(forecast.values) if units == "m" else not is_difference(forecast.values.attrs)
+    )
+    if is_usual and np.isfinite(top) and not least < top < most:
+        raise ValueError(
+            f"forecast {forecast.name!r} is in {units}, but the table's {observed.name!r} has no "
+            f"units and reaches {top:g}. State them in its heading, as in "
+            f"'{observed.name} ({usual})', or open it with units={{{observed.name!r}: {usual!r}}}"
+        )
 
 
 def check_same_quantity(forecast: Forecast, observed: xr.DataArray) -> None:

@@ -32,6 +32,7 @@ SECONDS_TO_CLEAN_UP = 5
         modelling.update,
         modelling.merge,
         applying.apply,
+        applying.calibrate,
         verifying.verify,
         verifying.cross_validate,
         modelling.attach,
@@ -47,7 +48,7 @@ def command() -> None:
       xvarscale fit hindcasts/*.nc --obs analyses/*.nc -o model.nc
       xvarscale apply model.nc today.nc -o calibrated.nc
 
-    Forecasts and observations are netCDF, zarr or GRIB: any number of files or quoted globs.
+    Forecasts and observations are netCDF, zarr, GRIB or tables: files, folders or quoted globs.
     """
 
 

@@ -22,15 +22,22 @@ Report = Callable[[float, float], None]  # the work done, and all the work
 
 _ARGUMENTS = (
     "along|bounds|by|chunks|decay|fallback|feature|folds|grib_options|groupby|match|mean|methods?|"
-    "preprocess|realization|sample|scores|stddev|target|valid_time|variables|variance|weights|window"
+    "preprocess|realization|sample|scores|stddev|target|valid_time|variables|variance|weights|window|"
+    "date_format|dayfirst|decimal|duplicates|encoding|how|missing|rename|reset|stations|timezone|"
+    "units|wide"
 )
 # How the library's messages spell an argument, and how the shell does.
 _SPELLINGS = {
     r"convert=False": "--no-convert",
     r"target=\{'?([^':]+)'?: (?:observations\[)?'?([^'\]}]+)'?\]?\}": r"target=\1=\2",
+    r"(rename|units)=\{('[^']*'): ('[^']*')\}": r"\1=\2=\3",
+    r"missing=\[(.*?)\]": r"missing=\1",
+    r"varscale\.at\(\w+\)": "--at FILE",
+    r"edges onto theirs with offset=": "edges onto theirs with --period-offset",
+    r"name it with variables=": "name it with --totals",
     rf"(?<![^\s(])({_ARGUMENTS})=(?=[^\s,.;)])": r"--\1 ",
     rf"(?<![^\s(])({_ARGUMENTS})=": r"--\1",
-    r"--(valid|grib)_": r"--\1-",
+    r"--(valid|grib|date)_": r"--\1-",
     r"\s*\n\s*": " ",
 }
 

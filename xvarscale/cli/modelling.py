@@ -19,21 +19,13 @@ if TYPE_CHECKING:
     from xvarscale.cli.reading import Options
     from xvarscale.model import Model
 
-_method = options.fitting(
-    "--method",
-    metavar="NAME",
-    help="auto, the default, is nll unless tiny spreads would decide θ, and then ratio. nll is "
-    "variance scaling; ratio matches the variance to the squared error; emos also corrects the "
-    "mean.",
-)
-
 
 @click.command(cls=parsing.Verb)
 @options.forecasts
 @options.outputs(options.MODEL_FILES, required=True)
 @options.observations
 @options.roles
-@_method
+@options.method
 @options.groups_and_bounds
 @options.opening_both
 @options.dask
@@ -47,7 +39,7 @@ def fit(forecast: tuple[str, ...], **sections: Options) -> None:
 @options.outputs(options.MODEL_FILES, required=True)
 @options.observations
 @options.roles
-@_method
+@options.method
 @options.fitting(
     "--folds",
     type=parsing.count_or_label,
@@ -74,7 +66,7 @@ def _fit(
 ) -> None:
     from xvarscale.cli import reading
 
-    _check_model_outputs(output, reading.training_files(forecast, pairing))
+    _check_model_outputs(output, reading.input_files(forecast, pairing, opening))
     data, arguments = reading.open_training(forecast, pairing, opening)
     model = getattr(data.varscale, verb)(**arguments, **fitting)
     _finish(model, reading.times_found(data, pairing), output, running)
@@ -114,7 +106,7 @@ def update(
     source = Path(path).expanduser()
     if not source.exists():
         raise FileNotFoundError(f"There is no model file {path!r}.")
-    _check_model_outputs(output, [source, *reading.training_files(forecast, pairing)])
+    _check_model_outputs(output, [source, *reading.input_files(forecast, pairing, opening)])
     with locked(source) if output["in_place"] else nullcontext():
         model = xvarscale.load(source)
         data, arguments = reading.open_training(forecast, pairing, opening)

@@ -14,7 +14,7 @@ from xvarscale.cli.parsing import Field
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
-OUTPUT = click.Path(dir_okay=False, readable=False, path_type=Path)
+OUTPUT = click.Path(readable=False, path_type=Path)
 
 
 def section(name: str) -> Callable[..., Decorator]:
@@ -102,6 +102,13 @@ def bounds(name: str) -> Decorator:
     )
 
 
+method = fitting(
+    "--method",
+    metavar="NAME",
+    help="auto, the default, is nll unless tiny spreads would decide θ, and then ratio. nll is "
+    "variance scaling; ratio matches the variance to the squared error; emos also corrects the "
+    "mean.",
+)
 groups_and_bounds = all_of(
     fitting("--groupby", metavar="LABEL", help="A label with its own θ, as in time.month."),
     fitting("--window", type=int, help="Train each day or month on this many around it."),
@@ -162,7 +169,35 @@ def _opening(name: str, prefix: str) -> Decorator:
 members_in_files = section("opening")(
     "--realization", metavar="DIM", help="The member that a file holds, if it is not detected."
 )
-opening = _opening("opening", "")
+_preparing = partial(section("opening"), heading="preparing")
+_tables = partial(section("opening"), heading="tables")
+opening = all_of(
+    _opening("opening", ""),
+    _preparing(
+        "--at", metavar="FILE", help="Take the forecasts at these stations, or on this grid."
+    ),
+    _preparing("--at-method", type=click.Choice(["nearest", "linear"]), help="By default nearest."),
+    _preparing("--deaccumulate", is_flag=True, help="Turn running totals into values per step."),
+    _preparing("--totals", **_names, help="The running totals, if they are not detected."),
+    _preparing("--reset", metavar="TIME", help="How often they restart, as in 6h."),
+    _preparing("--aggregate", metavar="PERIOD", help="day, week, month, or a length such as 7D."),
+    _preparing("--how", parse=parsing.target, metavar="[NAME=]HOW", help="mean, sum, min or max."),
+    _preparing("--period-offset", metavar="TIME", help="When after midnight periods begin."),
+    _preparing("--lagged", type=int, metavar="N", help="Join the members of N starts."),
+    _tables("--rename", parse=parsing.mapping, metavar="OLD=NEW", help="Rename a column."),
+    _tables("--units", parse=parsing.mapping, metavar="NAME=UNITS", help="A column's units."),
+    _tables("--dayfirst", type=bool, metavar="BOOL", help="Whether 01/02/2024 is in February."),
+    _tables("--date-format", metavar="FORMAT", help="As in %d/%m/%y."),
+    _tables("--timezone", metavar="ZONE", help="Of times that state none. By default UTC."),
+    _tables("--date-offset", metavar="TIME", help="Added to the times, as in 6h."),
+    _tables("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    _tables("--missing", **_names, help="Further cells that mean no value."),
+    _tables("--duplicates", metavar="WHICH", help="Of rows that conflict: first, last or mean."),
+    _tables("--encoding", metavar="NAME", help="Of a file that is not Unicode, as in cp1252."),
+    _tables("--stations", metavar="FILE", help="A table of the stations' positions."),
+    _tables("--wide", metavar="WHAT", help="What columns run over: station, member, lead or time."),
+    _tables("--name", metavar="NAME", help="The variable in a wide table."),
+)
 opening_both = all_of(opening, _opening("opening", "obs-"))
 
 dask = all_of(

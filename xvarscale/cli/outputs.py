@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING
 
 from xvarscale.cli import console
 from xvarscale.storage import DUMP_SUFFIXES, NETCDF_SUFFIXES
-from xvarscale.storage.atomic import replacing
+from xvarscale.storage.atomic import is_zarr, replacing
 
 if TYPE_CHECKING:
     from xvarscale.model import Model
 
 MODEL_SUFFIXES = (*NETCDF_SUFFIXES, *DUMP_SUFFIXES)
+RESULT_SUFFIXES = (*NETCDF_SUFFIXES, ".zarr", ".csv")
 
 
 def require(module: str, extra: str, option: str) -> None:
@@ -30,6 +31,8 @@ def check_suffixes(paths: Iterable[Path], allowed: Collection[str]) -> None:
     for path in paths:
         if path.suffix.lower() not in allowed:
             raise ValueError(f"The output {str(path)!r} must end in one of {', '.join(allowed)}.")
+        if path.suffix.lower() == ".zarr":
+            require("zarr", "zarr", "Writing zarr")
 
 
 def check_outputs(paths: Sequence[Path], inputs: Collection[Path], overwrite: bool) -> None:
@@ -40,6 +43,8 @@ def check_outputs(paths: Sequence[Path], inputs: Collection[Path], overwrite: bo
             raise ValueError(f"{path!r} is named as an output twice. Give each its own name.")
         if any(_is_part_of(place, source) for source in inputs):
             raise ValueError(f"The output {path!r} is also an input. Choose another name.")
+        if place.is_dir() and not (path.lower().endswith(".zarr") and is_zarr(place)):
+            raise IsADirectoryError(f"The output {path!r} is a folder. Name a file.")
         if place.exists() and not overwrite:
             raise FileExistsError(f"{path!r} exists. Pass --overwrite, or choose another name.")
         if not place.parent.is_dir():
@@ -49,7 +54,9 @@ def check_outputs(paths: Sequence[Path], inputs: Collection[Path], overwrite: bo
 
 
 def _is_part_of(place: Path, source: Path) -> bool:
-    """Whether it is the same file by any link, or lies inside a zarr store."""
+    """Whether it is the same file by any link, or either lies inside the other's zarr store."""
+    if is_zarr(place) and source.resolve().is_relative_to(place):
+        return True
     if source.is_dir():
         return place.is_relative_to(source.resolve())
     return place.exists() and source.exists() and place.samefile(source)

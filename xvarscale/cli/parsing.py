@@ -19,11 +19,18 @@ GREEDY = "--obs"  # takes every word up to the next option, so that the shell ma
 class Option(click.Option):
     """An option in a section of the help. A verb gets each section as one dict."""
 
-    def __init__(self, *names: Any, section: str, parse: Parser | None = None, **settings: Any):
+    def __init__(
+        self,
+        *names: Any,
+        section: str,
+        heading: str = "",
+        parse: Parser | None = None,
+        **settings: Any,
+    ):
         if parse is not None:
             settings |= {"multiple": True, "callback": _as_callback(parse)}
         super().__init__(*names, **settings)
-        self.section = section
+        self.section, self.heading = section, heading or section
 
 
 class Verb(click.Command):
@@ -50,7 +57,7 @@ class Verb(click.Command):
         sections = defaultdict(list)
         for option in self.get_params(ctx):
             if isinstance(option, click.Option) and (record := option.get_help_record(ctx)):
-                sections[getattr(option, "section", "running")].append(record)
+                sections[getattr(option, "heading", "running")].append(record)
         for title, records in sections.items():
             with formatter.section(title.replace("_", " ").capitalize()):
                 formatter.write_dl(records)

@@ -17,12 +17,28 @@ from xvarscale.align.intervals import STATED, with_bounds
 from xvarscale.align.times import valid_time_from_lead
 from xvarscale.cli.parsing import Field
 from xvarscale.conventions.roles import find_time_roles, with_labels
-from xvarscale.io.archive import Paths, expand_paths, open_archive
+from xvarscale.io.archive import GRIB_SUFFIXES, Paths, expand_paths, open_archive
 from xvarscale.io.archive.parts import field_names
+from xvarscale.io.table.files import is_table
+from xvarscale.io.table.opening import open_table
 from xvarscale.model import Model, load
+from xvarscale.storage import NETCDF_SUFFIXES
+from xvarscale.storage.atomic import is_zarr
 from xvarscale.verbs.update import merge
 
 Options = Mapping[str, Any]
+_ARCHIVE_SUFFIXES = (*NETCDF_SUFFIXES, *GRIB_SUFFIXES, ".zarr")
+_TABLE_STYLE = (
+    "rename",
+    "dayfirst",
+    "date_format",
+    "timezone",
+    "decimal",
+    "missing",
+    "duplicates",
+    "encoding",
+)
+_TABLE_CONTENT = ("units", "stations", "wide", "name")  # of --obs, if that is a table
 
 
 def named_files(*given: Any) -> list[Path]:
@@ -37,15 +53,26 @@ def named_files(*given: Any) -> list[Path]:
         elif isinstance(item, Path):
             found.append(item.expanduser())
         elif isinstance(item, str):
-            found += expand_paths(item)
+            found += _files(item)
         elif isinstance(item, tuple | Mapping):
             found += named_files(*(item.values() if isinstance(item, Mapping) else item))
     return found
 
 
-def training_files(forecast: Paths, pairing: Options) -> list[Path]:
-    """The files that `open_training` reads."""
-    return named_files(forecast, *map(pairing.get, ("obs", "weights", "valid_time")))
+def input_files(forecast: Paths, *sections: Options) -> list[Path]:
+    """The forecasts, and the files that the options name."""
+    keys = ("obs", "weights", "valid_time", "threshold", "at", "stations", "apply_to")
+    return named_files(forecast, *(section.get(key) for section in sections for key in keys))
+
+
+def _files(paths: Paths) -> list[Path]:
+    """As `expand_paths`, where a folder that is no zarr store stands for the forecasts in it."""
+    found = []
+    for path in expand_paths(paths):
+        is_folder = path.is_dir() and not is_zarr(path)
+        inside = sorted(path.glob("[!.]*")) if is_folder else []
+        found += [file for file in inside if file.suffix.lower() in _ARCHIVE_SUFFIXES] or [path]
+    return found
 
 
 def load_model(path: str, variables: Sequence[str] | None) -> Model:
@@ -54,15 +81,47 @@ def load_model(path: str, variables: Sequence[str] | None) -> Model:
     return model if variables is None else merge(model[name] for name in dict.fromkeys(variables))
 
 
+def open_forecasts(paths: Paths, opening: Options, obs: Paths = ()) -> xr.Dataset:
+    """The forecasts, prepared as the options ask. `obs` are the files of their observations."""
+    for option, needs in {
+        "at_method": "at",
+        "how": "aggregate",
+        "period_offset": "aggregate",
+    }.items():
+        if option in opening and needs not in opening:
+            raise click.UsageError(f"--{option.replace('_', '-')} needs --{needs}.")
+    style = {key: value for key, value in opening.items() if key not in _TABLE_CONTENT}
+    observed = _files(obs) if obs else []
+    data = open_files(paths, style if any(map(is_table, observed)) else opening)
+    if points := opening.get("at"):
+        given = opening if _files(points) == observed or not obs else style
+        places = _table(points, given) if is_table(points) else open_archive(_files(points))
+        data = data.varscale.at(places, opening.get("at_method", "nearest"))
+    if opening["deaccumulate"] or opening.keys() & {"totals", "reset"}:
+        data = data.varscale.deaccumulate(opening.get("totals"), opening.get("reset"))
+    if period := opening.get("aggregate"):
+        data = data.varscale.aggregate(period, opening.get("how"), opening.get("period_offset"))
+    return data.varscale.lagged(opening["lagged"]) if "lagged" in opening else data
+
+
+def _table(paths: Paths, opening: Options, variables: Sequence[str] | None = None) -> xr.Dataset:
+    given = {key: opening[key] for key in (*_TABLE_STYLE, *_TABLE_CONTENT) if key in opening}
+    return open_table(paths, variables=variables, offset=opening.get("date_offset"), **given)
+
+
 def open_files(paths: Paths, opening: Options, prefix: str = "") -> xr.Dataset:
-    """`open_archive` and a selection, with the options whose names start with ``prefix``."""
-    data = open_archive(
-        paths,
-        realization=opening.get(f"{prefix}realization"),
-        variables=opening.get(f"{prefix}open_variables"),
-        along=opening.get(f"{prefix}along", ()),
-        **{key: opening.get(prefix + key) for key in ("chunks", "preprocess", "grib_options")},
-    )
+    """An archive or a table, and a selection, with the options that start with ``prefix``."""
+    files, variables = _files(paths), opening.get(f"{prefix}open_variables")
+    if all(map(is_table, files)):
+        data = _table(files if len(files) > 1 else files[0], opening, variables)
+    else:
+        data = open_archive(
+            files,
+            realization=opening.get(f"{prefix}realization"),
+            variables=variables,
+            along=opening.get(f"{prefix}along", ()),
+            **{key: opening.get(prefix + key) for key in ("chunks", "preprocess", "grib_options")},
+        )
     if interval := opening.get(f"{prefix}interval"):
         for name in field_names(data):
             data.variables[name].attrs[STATED] = interval
@@ -85,7 +144,7 @@ def open_training(
     if lead and "valid_time" in arguments:
         raise click.UsageError("Give either --valid-time, or --lead-unit and --offset.")
 
-    data = open_files(forecast, {"realization": pairing.get("realization"), **opening})
+    data = open_forecasts(forecast, {"realization": pairing.get("realization"), **opening}, obs)
     if obs:
         arguments["target"] = _observed(open_files(obs, opening, prefix="obs_"), target)
     if "weights" in arguments:

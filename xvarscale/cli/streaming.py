@@ -1,4 +1,4 @@
-"""Writing lazy Datasets to netCDF in bounded memory.
+"""Writing lazy Datasets to netCDF and zarr in bounded memory, and to CSV.
 
 Workers only compute, and this process alone writes. HDF5 is not safe with several writers, and a
 cluster need not see the output's disk. Several files are written in one pass over their input.
@@ -27,7 +27,8 @@ from dask.optimization import cull
 from dask.order import order
 
 from xvarscale._compat import NETCDF_LOCK, ArrayWriter
-from xvarscale.cli import console
+from xvarscale.cli import console, spreadsheets
+from xvarscale.cli.cf import with_cf_metadata
 from xvarscale.cli.running import Runner
 from xvarscale.storage.atomic import flushing
 
@@ -35,6 +36,7 @@ from xvarscale.storage.atomic import flushing
 BATCH_BYTES_PER_THREAD = 32 * 2**20
 LARGEST_BATCH_BYTES = 256 * 2**20
 STORED_CHUNK_BYTES = 4 * 2**20
+_CF_ENCODING = ("units", "calendar", "bounds", "grid_mapping", "cell_measures")
 
 
 class Block(NamedTuple):
@@ -46,16 +48,14 @@ class Block(NamedTuple):
     nbytes: int
 
 
-def write_netcdf(datasets: Mapping[Path, xr.Dataset], runner: Runner) -> None:
-    """Write each Dataset to its path."""
+def write(datasets: Mapping[Path, xr.Dataset], runner: Runner) -> None:
+    """Write each Dataset to its path, in the format that the suffix names."""
     warnings.filterwarnings("ignore", "endian-ness")  # zarr's "<f4" is our "=f4"
     pending = ArrayWriter()  # takes the Dask arrays, encoded, and writes all others at once
     with ExitStack() as stack:
         for path, dataset in datasets.items():
-            store = stack.enter_context(_new_file(path))
-            stack.enter_context(flushing(path))
-            with _writing():
-                _for_netcdf(dataset).dump_to_store(store, writer=pending)
+            start = {".csv": _csv, ".zarr": _zarr}.get(path.suffix.lower(), _netcdf)
+            stack.enter_context(start(dataset, path, pending))
         report = stack.enter_context(console.progress("writing"))
         done, total = 0, sum(array.nbytes for array in pending.sources)
         for block, values in _computed_blocks(pending.sources, pending.targets, runner):
@@ -63,6 +63,41 @@ def write_netcdf(datasets: Mapping[Path, xr.Dataset], runner: Runner) -> None:
                 block.variable[block.region or ...] = values
             if report:
                 report(done := done + block.nbytes, total)
+
+
+@contextmanager
+def _netcdf(dataset: xr.Dataset, path: Path, pending: ArrayWriter) -> Iterator[None]:
+    with _new_file(path) as store, flushing(path):
+        with _writing():
+            _for_netcdf(with_cf_metadata(dataset)).dump_to_store(store, writer=pending)
+        yield
+
+
+@contextmanager
+def _zarr(dataset: xr.Dataset, path: Path, pending: ArrayWriter) -> Iterator[None]:
+    """In format 2, which every reader knows, and which has a type for text."""
+    import zarr
+
+    dataset = with_cf_metadata(dataset)
+    for variable in dataset.variables.values():
+        variable.encoding = {k: v for k, v in variable.encoding.items() if k in _CF_ENCODING}
+        if variable.chunks:
+            variable.encoding["chunks"] = tuple(max(*lengths, 1) for lengths in variable.chunks)
+    store = xr.backends.ZarrStore.open_group(path, mode="w", zarr_format=2, safe_chunks=False)
+    dataset.dump_to_store(store, writer=pending)
+    yield
+    zarr.consolidate_metadata(path)
+
+
+@contextmanager
+def _csv(dataset: xr.Dataset, path: Path, pending: ArrayWriter) -> Iterator[None]:
+    table = spreadsheets.as_table(dataset).copy(deep=False)
+    for variable in table.variables.values():
+        if variable.chunks is not None:
+            pending.add(variable.data, values := np.empty(variable.shape, variable.dtype))
+            variable.data = values
+    yield
+    spreadsheets.write_csv(table, path)
 
 
 @contextmanager

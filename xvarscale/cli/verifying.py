@@ -25,7 +25,7 @@ _outputs = options.all_of(
     options.output(
         "--figure", multiple=True, type=options.OUTPUT, help="Draw the scores: .png, .pdf or .svg."
     ),
-    options.outputs("Write every score to this netCDF file."),
+    options.outputs("Write every score to this .nc, .zarr or .csv file."),
 )
 _scores = options.all_of(
     _option("--scores", parse=parsing.names, metavar="NAMES", help="The scores, or 'all'."),
@@ -58,7 +58,9 @@ def verify(
     from xvarscale.cli import reading
 
     path = scoring.pop("model", None)
-    _check_outputs(output, reading.training_files(forecast, pairing) + reading.named_files(path))
+    _check_outputs(
+        output, reading.input_files(forecast, pairing, opening) + reading.named_files(path)
+    )
     model = None if path is None else xvarscale.load(path)
     data, arguments = reading.open_training(forecast, pairing, opening)
     if model is None and any(ATTRIBUTE_PREFIX in field.attrs for field in data.values()):
@@ -105,7 +107,7 @@ def cross_validate(
     """Compare the methods on start times that they have not seen."""
     from xvarscale.cli import reading
 
-    _check_outputs(output, reading.training_files(forecast, pairing))
+    _check_outputs(output, reading.input_files(forecast, pairing, opening))
     data, arguments = reading.open_training(forecast, pairing, opening)
     score = partial(data.varscale.cross_validate, **arguments, **fitting, **scoring)
     results = [score(by=[])]
@@ -120,7 +122,7 @@ def cross_validate(
 
 def _check_outputs(output: Options, inputs: list[Path]) -> None:
 
-    outputs.check_suffixes(output["paths"], outputs.NETCDF_SUFFIXES)
+    outputs.check_suffixes(output["paths"], outputs.RESULT_SUFFIXES)
     outputs.check_suffixes(output["figure"], (".png", ".pdf", ".svg"))
     outputs.check_outputs(output["paths"] + output["figure"], inputs, output["overwrite"])
     if output["figure"]:
@@ -135,9 +137,9 @@ def _report(
     running: Options,
 ) -> None:
     """Print and write ``results``: the pooled scores, then those by cell if anything needs them."""
-    from xvarscale.cli import tables
+    from xvarscale.cli import spreadsheets, tables
     from xvarscale.cli.running import runner
-    from xvarscale.cli.streaming import write_netcdf
+    from xvarscale.cli.streaming import write
 
     files, figures = output["paths"], output["figure"]
     with runner(**running) as dask:
@@ -145,7 +147,17 @@ def _report(
         for scores in results if show_cells else results[:1]:
             tables.show_scores(scores)
         with outputs.drafts(files + figures, output["overwrite"]) as drafts:
-            write_netcdf(dict.fromkeys(drafts[: len(files)], results[-1]), dask)
+            whole = results[-1]
+            rows = {"forecast", "variable", *whole["count"].dims}
+            write(
+                {
+                    draft: spreadsheets.side_by_side(whole, rows)
+                    if draft.suffix.lower() == ".csv"
+                    else whole
+                    for draft in drafts[: len(files)]
+                },
+                dask,
+            )
             if figures:
                 _save_figure(partial(draw, results), drafts[len(files) :])
 

@@ -64,6 +64,8 @@ def make_key(source: xr.Variable, wanted: xr.Variable, meant: str | None, what: 
         return _numeric_key(calendars.dates(source), calendars.dates(wanted), None)
     ours, theirs = _plain(ours), _plain(theirs)
     if ours.dtype.kind == theirs.dtype.kind == "U":
+        if meant == "station":
+            ours, theirs = _without_zeros(ours, theirs)
         codes, _ = pd.factorize(np.concatenate([ours.ravel(), theirs.ravel()]).astype(object))
         return Key(codes[: ours.size].reshape(ours.shape), codes[ours.size :].reshape(theirs.shape))
     ours, theirs = _numbers(ours), _numbers(theirs)
@@ -72,6 +74,13 @@ def make_key(source: xr.Variable, wanted: xr.Variable, meant: str | None, what: 
         if (scale, offset) != (1, 0):
             ours = np.asarray(ours.astype(np.float64) * scale + offset)
     return _numeric_key(ours, theirs, meant)
+
+
+def _without_zeros(*sides: np.ndarray) -> Sequence[np.ndarray]:
+    """A spreadsheet turns station "03002" into "3002". Zeros stay if they tell stations apart."""
+    bare = [np.where(np.strings.isdigit(ids), np.strings.lstrip(ids, "0"), ids) for ids in sides]
+    pairs = zip(sides, bare, strict=True)
+    return bare if all(np.unique(a).size == np.unique(b).size for a, b in pairs) else sides
 
 
 def _lead(values: np.ndarray, coord: xr.Variable) -> tuple[np.ndarray, str | None]:

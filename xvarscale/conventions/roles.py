@@ -16,6 +16,7 @@ from xvarscale.conventions.units import time_unit
 TABLE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 TIME_ROLES = ("start", "lead", "valid")
 GEOGRAPHIC = ("latitude", "longitude")
+STATED = "varscale_interval"  # the attribute in which users say what their files do not
 
 Coords = Mapping[Hashable, xr.Variable]
 _EPOCH = re.compile(r" since +[-+]?\d")

@@ -52,7 +52,8 @@ _DIRECTION = re.compile(
 _SURELY_DIRECTION = re.compile(r"(from|to|wind|wave|swell) ?dir(ection)?\b|\b(10)?wdir\b|\bmwd\b")
 
 
-def _for_udunits(units: str) -> str:
+def for_udunits(units: str) -> str:
+    """Units as CF spells them."""
     units = _OF_WATER.sub("", units)
     degrees = _DEGREES.fullmatch(units)
     return f"deg{degrees[1].upper()}" if degrees else _SPELLINGS.get(units, units)
@@ -82,7 +83,7 @@ def time_unit(units: object) -> str | None:
 
 def squared(units: str | None) -> str | None:
     """The units of a variance."""
-    return None if units is None else f"({_for_udunits(units)})^2"
+    return None if units is None else f"({for_udunits(units)})^2"
 
 
 def conversion(source: str | None, target: str | None, what: str) -> tuple[float, float]:
@@ -94,7 +95,7 @@ def conversion(source: str | None, target: str | None, what: str) -> tuple[float
     if source is None or target is None or source == target:
         return 1.0, 0.0
     try:
-        return _linear_map(_for_udunits(source), _for_udunits(target))
+        return _linear_map(for_udunits(source), for_udunits(target))
     except ValueError as error:
         raise ValueError(
             f"{what}: cannot convert units {source!r} to {target!r}. Check that these are the "
@@ -117,7 +118,7 @@ def conversion_between(
     if "salinity" in names or {ours.lower(), theirs.lower()} & _SALINITY_SCALES:
         ours, theirs = ("1e-3" if u.lower() in _SALINITY_UNITS else u for u in (ours, theirs))
     for depth, other, units, power in ((source, target, theirs, 1), (target, source, ours, -1)):
-        as_mass = f"({_for_udunits(str(depth['units']).strip())}) {_WATER_DENSITY}"
+        as_mass = f"({for_udunits(str(depth['units']).strip())}) {_WATER_DENSITY}"
         if not any(_converts(as_mass, mass) for mass in ("kg m-2", "kg m-2 s-1")):
             continue
         is_mass = _converts(as_mass, units)

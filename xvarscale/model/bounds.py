@@ -89,14 +89,14 @@ def bounds_settings(cases: Cases, bounds: Any) -> dict[str, Any]:
     name, attrs = cases.forecast.name, cases.forecast.values.attrs
     if given := given_bounds(bounds, name):
         return {"bounds": None if given == (None, None) else given}
-    named = _suggested_bounds(name, attrs, cases.observed_attrs)
+    named = suggested_bounds(name, attrs, cases.observed_attrs)
     units = attrs.get("units", "%")  # without a name, observations may still reveal bounds
     inferred = named or (None if is_temperature(units) else (0.0, _WHOLE.get(str(units))))
     is_named = inferred is named
     return {"bounds": inferred, "bounds_inferred": bool(inferred), "bounds_named": is_named}
 
 
-def _suggested_bounds(
+def suggested_bounds(
     name: str, attrs: Mapping[Any, Any], observed_attrs: Mapping[Any, Any]
 ) -> Bounds | None:
     """Bounds from a CF name on either side, a GRIB parameter or a usual short name."""

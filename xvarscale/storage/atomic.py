@@ -22,7 +22,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(path).expanduser().resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {str(target)!r}: create its folder first.")
-    if target.exists() and not target.is_file():
+    is_store = Path(path).suffix.lower() == ".zarr" and is_zarr(target)
+    if target.exists() and not (target.is_file() or is_store):
         raise FileExistsError(f"{str(target)!r} exists and is not a file. Choose another name.")
     # A rename needs no right to the old file, but making it read-only was meant to protect it.
     if target.exists() and not os.access(target, os.W_OK):
@@ -31,10 +32,18 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(".tmp", ".xvarscale-", target.parent) as folder:
         draft = Path(folder) / f"draft{Path(path).suffix}"
         yield draft
-        _flush(draft, os.O_RDWR if draft.is_file() else os.O_RDONLY)
+        for part in [draft, *draft.rglob("*")]:
+            _flush(part, os.O_RDWR if part.is_file() else os.O_RDONLY)
         if target.exists():
             _copy_permissions(target, draft)
-        draft.replace(target)
+        previous = Path(folder) / "previous"
+        try:
+            if is_store:  # no rename replaces a folder that holds anything
+                target.rename(previous)
+            draft.replace(target)
+        finally:
+            if previous.exists() and not target.exists():
+                previous.rename(target)
     with suppress(OSError):  # Windows and some network file systems cannot flush a folder
         _flush(target.parent, os.O_RDONLY)
 
@@ -71,6 +80,11 @@ def flushing(draft: Path) -> Iterator[None]:
         finally:
             written.set()
     flushes.result()  # the system reports a failed write only once
+
+
+def is_zarr(folder: Path) -> bool:
+    """Whether a folder is a zarr store."""
+    return any((folder / marker).exists() for marker in ("zarr.json", ".zgroup"))
 
 
 def _copy_permissions(source: Path, destination: Path) -> None:

@@ -1,0 +1,1 @@
+"""Tables of observations or forecasts as Datasets: `files`, then `columns`, then `opening`."""
