@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from xvarscale.io.archive import open_archive
     from xvarscale.io.table.opening import open_table
     from xvarscale.model import Model, load
+    from xvarscale.verbs.climatology import climatology
     from xvarscale.verbs.update import merge
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "VarScaleAccessor",
     "VarianceScaling",
     "__version__",
+    "climatology",
     "load",
     "merge",
     "open_archive",
@@ -38,6 +40,7 @@ __all__ = [
 _HOMES = {
     "Model": "model",
     "VarianceScaling": "estimator",
+    "climatology": "verbs.climatology",
     "load": "model",
     "merge": "verbs.update",
     "open_archive": "io.archive",

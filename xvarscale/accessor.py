@@ -19,6 +19,8 @@ Data = TypeVar("Data", xr.Dataset, xr.DataArray)
 Result = TypeVar("Result")
 Names: TypeAlias = str | Sequence[str] | None
 Target: TypeAlias = str | Mapping[str, str] | xr.DataArray | xr.Dataset | pd.DataFrame
+Thresholds: TypeAlias = "ArrayLike | Mapping[str, ArrayLike] | xr.Dataset"
+By: TypeAlias = str | xr.DataArray | Sequence[str | xr.DataArray] | None
 Fallback: TypeAlias = Literal["raw", "pooled"] | None
 
 
@@ -263,7 +265,7 @@ class VarScaleAccessor(Generic[Data]):
 
     def exceedance(
         self,
-        threshold: ArrayLike | Mapping[str, ArrayLike],
+        threshold: Thresholds,
         model: Model | None = None,
         *,
         fallback: Fallback = None,
@@ -275,7 +277,8 @@ class VarScaleAccessor(Generic[Data]):
         ----------
         threshold
             A number, a list that becomes the ``threshold`` dim, or a DataArray on the forecast's
-            dims. Several variables need ``{X: thresholds}``, and get an ``X_threshold`` dim each.
+            dims. Its ``month``, ``season`` or ``dayofyear`` is matched to each valid date. Several
+            variables need ``{X: thresholds}``, and get an ``X_threshold`` dim each.
         model, fallback, convert
             As in `transform`.
         """
@@ -285,11 +288,40 @@ class VarScaleAccessor(Generic[Data]):
         chances = exceedance(self._data, threshold, model, fallback=fallback, convert=convert)
         return self._unless_lazy(chances, model, threshold)
 
+    def categories(
+        self,
+        edges: Thresholds,
+        model: Model | None = None,
+        *,
+        fallback: Fallback = None,
+        convert: bool = True,
+    ) -> Data:
+        """``X_probability`` along ``category``: below the first edge, between edges, and above.
+
+        Parameters
+        ----------
+        edges
+            Rising thresholds, as in `exceedance`, such as the terciles of `xvarscale.climatology`.
+            A value on an edge belongs to the lower category.
+        model, fallback, convert
+            As in `transform`.
+        """
+        from xvarscale.verbs.products import categories
+
+        model = self.model if model is None else model
+        chances = categories(self._data, edges, model, fallback=fallback, convert=convert)
+        return self._unless_lazy(chances, model, edges)
+
     def verify(
         self,
         target: Target,
         model: Model | None = None,
         *,
+        thresholds: Thresholds | None = None,
+        edges: Thresholds | None = None,
+        reference: Literal["climatology"] | None = None,
+        by: By = None,
+        confidence: float = 0.95,
         scores: Names = None,
         quantiles: ArrayLike | None = None,
         intervals: ArrayLike | None = None,
@@ -309,18 +341,32 @@ class VarScaleAccessor(Generic[Data]):
         ----------
         model
             By default the attached one. Without either, only the raw forecast is scored.
+        thresholds
+            As in `exceedance`. Adds the Brier score, its parts, the ROC area, and their tables.
+        edges
+            As in `categories`. Adds the ranked probability score.
+        reference
+            ``"climatology"`` also scores the observations of other years as a forecast, and adds
+            ``crps_skill``, ``brier_skill`` and ``rps_skill``, with limits.
+        by
+            What the scores keep: dims, ``"lead"``, the ``"season"``, ``"month"`` or ``"year"`` of
+            the valid date, labels such as ``"time.season"``, or a DataArray of regions. By default
+            the feature dims; ``[]`` pools all.
+        confidence
+            The level of the limits.
         scores
             Some of ``crps``, ``crps_ensemble``, ``nll``, ``rmse``, ``bias``, ``spread``,
             ``spread_skill``, ``coverage``, ``width``, ``reliability``, ``pinball``,
-            ``pit_histogram``, ``rank_histogram``, ``spread_error``, ``ence``, ``uce`` and ``qce``,
-            or ``"all"``. By default all but the last three, which visit each case twice.
+            ``pit_histogram``, ``rank_histogram``, ``spread_error``, ``brier``, ``brier_parts``,
+            ``roc_area``, ``rps``, ``ence``, ``uce`` and ``qce``, or ``"all"``. By default all but
+            the last three, which visit each case twice.
         quantiles
             The levels of ``reliability`` and ``pinball``. By default seven, from 0.05 to 0.95.
         intervals
             The central intervals of ``coverage``, ``width`` and ``qce``. By default 0.1 to 0.9,
             and 0.95.
         bins
-            The bins of the PIT, and of the spread.
+            The bins of the PIT, the spread, and the probability of an event.
         bounds
             Limits at which the Gaussians are censored. By default the model's.
         fallback, convert
@@ -339,23 +385,23 @@ class VarScaleAccessor(Generic[Data]):
         >>> scores.crps.dims
         ('forecast', 'step')
         """
+        from xvarscale.verbs.request import Request
         from xvarscale.verbs.verify import verify
 
         result = verify(
             self._data,
             target,
             model,
-            scores=scores,
-            quantiles=quantiles,
-            intervals=intervals,
-            bins=bins,
+            Request(
+                scores, quantiles, intervals, bins, thresholds, edges, reference, by, confidence
+            ),
             fallback=fallback,
             convert=convert,
             weights=weights,
             bounds=bounds,
             **roles,
         )
-        return self._unless_lazy(result, target, model, weights, *roles.values())
+        return self._unless_lazy(result, target, model, weights, thresholds, edges, *roles.values())
 
     def cross_validate(
         self,
@@ -364,7 +410,10 @@ class VarScaleAccessor(Generic[Data]):
         folds: int | str = 5,
         forward: bool = False,
         methods: str | Sequence[str] = ("auto", "nll", "ratio", "emos"),
-        by: Names = None,
+        thresholds: Thresholds | None = None,
+        edges: Thresholds | None = None,
+        reference: Literal["climatology"] | None = "climatology",
+        by: By = None,
         confidence: float = 0.95,
         scores: Names = None,
         quantiles: ArrayLike | None = None,
@@ -375,9 +424,10 @@ class VarScaleAccessor(Generic[Data]):
         """Score each method on start times that its fit has not seen.
 
         The ensemble is read once. ``forecast`` holds ``raw``, ``constant`` (the raw mean, with the
-        training RMSE as its stddev) and the methods. Beside the Gaussian scores of `verify`, the
-        result has ``crps_gain`` and ``theta``, each with a ``_lower`` and an ``_upper`` limit from
-        a jackknife over the folds.
+        training RMSE as its stddev), the methods and, if the record has other years, the
+        ``climatology``. Beside the scores of `verify`, the result has ``crps_gain`` and ``theta``,
+        each with a ``_lower`` and an ``_upper`` limit from a jackknife over the folds. Unless it is
+        lazy, its attribute ``summary`` says whether any method beats the climatology.
 
         Parameters
         ----------
@@ -387,32 +437,26 @@ class VarScaleAccessor(Generic[Data]):
             Train only on cases that had verified when the fold starts, not on all other folds.
         methods
             The methods of `fit` to compare.
-        by
-            The dims that scores keep. By default the feature dims of the fits; ``[]`` pools all.
-        confidence
-            The level of the limits.
-        scores, quantiles, intervals, bins
+        thresholds, edges, reference, by, confidence, scores, quantiles, intervals, bins
             As in `verify`.
         target, **options
             As in `fit`.
         """
-        from xvarscale.verbs.cross_validate import cross_validate
+        from xvarscale.verbs.cross_validate import cross_validate, with_summary
+        from xvarscale.verbs.request import Request
 
         result = cross_validate(
             self._data,
             target,
+            Request(
+                scores, quantiles, intervals, bins, thresholds, edges, reference, by, confidence
+            ),
             folds=folds,
             forward=forward,
             methods=methods,
-            by=by,
-            confidence=confidence,
-            scores=scores,
-            quantiles=quantiles,
-            intervals=intervals,
-            bins=bins,
             **options,
         )
-        return self._unless_lazy(result, target, *options.values())
+        return with_summary(self._unless_lazy(result, target, thresholds, edges, *options.values()))
 
     def at(self, points: Points, method: Literal["nearest", "linear"] = "nearest") -> Data:
         """The forecast at stations, or on another grid. Points outside its domain are NaN.

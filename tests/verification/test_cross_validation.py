@@ -41,7 +41,7 @@ def by_hand(ds, fold, methods, *, forward=False, weights=None, **options):
 
 def check(found, ds, gaussians, dims, weights=1.0, skip=(), rtol=1e-9):
     weight = weights * (sum(stddev for _, stddev in gaussians.values()) + ds.obs).notnull()
-    assert found.forecast.values.tolist() == list(gaussians)
+    assert [name for name in found.forecast.values if name != "climatology"] == list(gaussians)
     np.testing.assert_array_equal(
         found["count"], (weight > 0).sum(dims).transpose(*found["count"].dims)
     )
@@ -116,7 +116,7 @@ def test_forward_ignores_what_verifies_later():
     late = ~last & (ds.time + ds.step > ds.time[20])
     changed = ds.assign(obs=ds.obs + 100 * late)
     found, expected = (
-        data.varscale.cross_validate("obs", folds=3, forward=True).fold_crps
+        data.varscale.cross_validate("obs", folds=3, forward=True, reference=None).fold_crps
         for data in (changed, ds)
     )
     assert late.sum() == 2

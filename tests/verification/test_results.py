@@ -188,7 +188,7 @@ def test_chosen_scores_and_levels(ds):
 @pytest.mark.parametrize(
     ("options", "error", "words"),
     [
-        ({"scores": "brier"}, ValueError, "some of.*'crps'"),
+        ({"scores": "fractions"}, ValueError, "some of.*'crps'"),
         ({"scores": []}, ValueError, "some of"),
         ({"quantiles": [0.5, 1]}, ValueError, "quantiles must lie"),
         ({"intervals": [90]}, ValueError, "intervals must lie"),

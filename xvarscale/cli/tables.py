@@ -14,7 +14,8 @@ from xvarscale.cli import console
 from xvarscale.verbs.request import USUAL_INTERVAL
 
 MOST_CELLS = 100
-_GAIN, _ENDS = "crps_gain", ("crps_gain_lower", "crps_gain_upper")
+_ENDS = ("_lower", "_upper")
+_UNSHOWN = ("theta", "pooled")
 
 
 def show_scores(scores: xr.Dataset) -> None:
@@ -29,13 +30,19 @@ def show_scores(scores: xr.Dataset) -> None:
         console.say(f"{math.prod(shape):,} cells are too many for a table; -o writes them all.")
         return
     console.say(_title(scores, dims), "bold")
-    columns = dict(_columns(scores, {"forecast", *dims}))
-    rows = []
-    for *cell, forecast in np.ndindex(*shape, scores.sizes["forecast"]):
-        where = {**dict(zip(dims, cell, strict=True)), "forecast": forecast}
+    _show_rows(scores, [*dims, "forecast"])
+    if "threshold" in scores.dims:
+        _show_rows(scores, [*dims, "threshold", "forecast"])
+
+
+def _show_rows(scores: xr.Dataset, dims: list[str]) -> None:
+    columns, rows = dict(_columns(scores, set(dims))), []
+    for positions in np.ndindex(*(scores.sizes[dim] for dim in dims)) if columns else ():
+        where = dict(zip(dims, positions, strict=True))
         labels = [_label(scores[dim].values[position]) for dim, position in where.items()]
         rows.append(labels + [_text(column.isel(where)) for column in columns.values()])
-    console.show_table([*dims, "forecast"], list(columns), rows)
+    if rows:
+        console.show_table(dims, [title for title, _ in columns], rows)
 
 
 def _title(scores: xr.Dataset, dims: Sequence[str]) -> str:
@@ -47,17 +54,19 @@ def _title(scores: xr.Dataset, dims: Sequence[str]) -> str:
     return name + (f" ({units})" if units else "") + f": {scores['count'].item():,} cases"
 
 
-def _columns(scores: xr.Dataset, dims: set[str]) -> Iterator[tuple[str, Any]]:
-    """The scores that are one number a row."""
-    for name, score in scores.data_vars.items():
+def _columns(scores: xr.Dataset, dims: set[str]) -> Iterator[tuple[tuple[str, str], Any]]:
+    """The scores that are one number a row, under a title and the score that it belongs to."""
+    for name, score in ((str(name), score) for name, score in scores.data_vars.items()):
+        title = name
         if name == "coverage":
             score = score.isel(interval=abs(score.interval - USUAL_INTERVAL).argmin("interval"))
-            yield f"coverage_{100 * score.interval.item():g}", score
-        elif name == _GAIN:
-            yield _GAIN, score
-            yield f"{100 * scores.attrs['confidence']:g}% interval", scores[list(_ENDS)]
-        elif set(score.dims) == dims and name not in _ENDS and not str(name).startswith("theta"):
-            yield str(name), score
+            title = f"coverage_{100 * score.interval.item():g}"
+        if set(score.dims) != dims or name.endswith(_ENDS) or name.startswith(_UNSHOWN):
+            continue
+        yield (title, name), score
+        if name + _ENDS[0] in scores:
+            limits = scores[[name + end for end in _ENDS]]
+            yield (f"{100 * scores.attrs['confidence']:g}% interval", name), limits
 
 
 def _text(score: xr.DataArray | xr.Dataset) -> str:
@@ -66,12 +75,15 @@ def _text(score: xr.DataArray | xr.Dataset) -> str:
     value = score.item()
     if math.isnan(value):
         return "-"
-    return f"{value:+.1%}" if str(score.name).startswith(_GAIN) else f"{value:#.4g}".rstrip(".")
+    is_gain = str(score.name).startswith(("crps_gain", "crps_skill", "brier_skill", "rps_skill"))
+    return f"{value:+.1%}" if is_gain else f"{value:#.4g}".rstrip(".")
 
 
 def _label(label: Any) -> str:
     if isinstance(label, np.timedelta64):
         return str(pd.Timedelta(label)).removesuffix(" 00:00:00")
+    if isinstance(label, np.floating):
+        return str(round(label, 6))
     if isinstance(label, np.datetime64):
         return str(np.datetime_as_string(label, "auto"))
     return label.decode(errors="backslashreplace") if isinstance(label, bytes) else str(label)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import product
@@ -18,6 +18,8 @@ from xvarscale.engine.block import Block
 from xvarscale.engine.deferred import OBJECT, is_lazy
 from xvarscale.engine.running import Blocks, Operands, flatten
 from xvarscale.kernels.sums import Partial, combine
+from xvarscale.kernels.threads import cores
+from xvarscale.kernels.tiles import TILE
 
 BATCH = 16  # blocks: enough that a running total, which is serial, keeps up with many workers
 RUN = 64  # sums in one running total, which bounds how many can queue for it
@@ -51,6 +53,29 @@ def sum_cases(
     counts = dict(zip(dims, partials.numblocks, strict=True))
     blocks_along = {dim: counts[dim] for dim in cases.forecast.case_dims}
     return Totals(_add_up(_add, partials, axes, fan_in), cases.feature, blocks_along)
+
+
+def in_pieces(cases: Cases, operands: Operands) -> Iterator[tuple[Any, Cases, Operands]]:
+    """Many cells in memory as runs of cells, whose sums need not all be held at once.
+
+    Each comes with its slice of one dim, which is empty if there is one piece.
+    """
+    sizes = {dim: cases.forecast.values.sizes[dim] for dim in cases.feature}
+    count = math.prod(sizes.values()) // (4 * cores() * TILE)
+    if count < 2 or Blocks(cases, operands).is_lazy:
+        yield {}, cases, operands
+        return
+    dim = max(sizes, key=lambda dim: min(sizes[dim], count))
+    step = math.ceil(sizes[dim] / count)
+    for where in ({dim: slice(first, first + step)} for first in range(0, sizes[dim], step)):
+        fields, own = (
+            {
+                key: x.isel(where) if dim in getattr(x, "dims", ()) else x
+                for key, x in arrays.items()
+            }
+            for arrays in (vars(cases.forecast), {**cases.operands, **operands})
+        )
+        yield where, replace(cases, forecast=replace(cases.forecast, **fields)), own
 
 
 @dataclass(frozen=True, eq=False)

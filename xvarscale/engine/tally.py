@@ -28,7 +28,7 @@ class Bins(NamedTuple):
     edges: np.ndarray | None = None  # from 0 to 1
 
 
-Term = np.ndarray | list[np.ndarray] | Bins  # a list has a value per case at each of some levels
+Term = np.ndarray | Bins | list[np.ndarray] | list[Bins]  # a list has one for each of some levels
 
 
 class Sums(NamedTuple):
@@ -39,18 +39,23 @@ class Sums(NamedTuple):
 
 
 # Given a slab: each case's weight, then for each `Sums` its terms by name, each of which is given
-# for one or more forecasts.
+# for one or more forecasts. A list of weights has those of each forecast.
 Terms = Callable[[Block], tuple[Any, Sequence[Iterable[tuple[str, Sequence[Term]]]]]]
 
 
-def tally(terms: Terms, kinds: Sequence[Sums], block: Block) -> tuple[Partial, ...]:
+def tally(
+    terms: Terms, kinds: Sequence[Sums], block: Block, across: tuple[bool, ...] | None = None
+) -> tuple[Partial, ...]:
     """For each of ``kinds``, the sums of weight × term over (group, forecast, level, *cells).
 
-    The first kind must keep the most axes. A case without a positive weight adds nothing.
+    The first kind must keep the most axes. A case without a positive weight adds nothing. Slabs
+    are cut ``across`` some axes first: by default the kept ones.
     """
     layouts = [_Layout(block, kind) for kind in kinds]
-    regions, threads = block.slabs(kinds[0].kept), block.source.threads
-    are_apart = len(regions) >= 2 * threads  # if so, threads can share the sums of the cells
+    across = across or kinds[0].kept
+    regions, threads = block.slabs(across), block.source.threads
+    # If so, threads can share the sums of the cells.
+    are_apart = len(regions) >= 2 * threads and across == kinds[0].kept
     if not are_apart:
         slabs = [slab for region in regions for slab in region]
         regions = [slabs[first::threads] for first in range(min(threads, len(slabs)))]
@@ -98,29 +103,31 @@ def _add_slab(
 ) -> None:
     part = block.cut(slab)
     weight, named = terms(part)
-    weight = flat(weight, part.shape)
+    weights = [flat(each, part.shape) for each in _levels(weight)]
     for layout, totals, own in zip(layouts, sums, named, strict=True):
         slot = block.view(layout.group, slab) * layout.cell.size + block.view(layout.cell, slab)
         slot = flat(slot, part.shape, np.int64)
         runs = slots.find_runs(slot)
         for name, forecasts in own:
             for index, term in enumerate(forecasts):
+                size = first.size if isinstance(first := _levels(term)[0], Bins) else 1
                 if name not in totals:
-                    levels = term.size if isinstance(term, Bins) else len(_levels(term))
-                    totals.setdefault(name, np.zeros((len(forecasts), levels, layout.slots)))
-                _add(totals[name][index], term, weight, slot, runs, part.shape)
+                    shape = len(forecasts), size * len(_levels(term)), layout.slots
+                    totals.setdefault(name, np.zeros(shape))
+                rows = totals[name][index].reshape(-1, size, layout.slots)
+                for row, level in zip(rows, _levels(term), strict=True):
+                    _add(row, level, weights[index % len(weights)], slot, runs, part.shape)
 
 
-def _levels(term: Any) -> list[np.ndarray]:
+def _levels(term: Any) -> list[Any]:
     return term if isinstance(term, list) else [term]
 
 
 def _add(
-    totals: np.ndarray, term: Term, weight: np.ndarray, slot: np.ndarray, runs: Any, shape: Any
+    totals: np.ndarray, term: Any, weight: np.ndarray, slot: np.ndarray, runs: Any, shape: Any
 ) -> None:
     if not isinstance(term, Bins):
-        for row, values in zip(totals, _levels(term), strict=True):
-            slots.add(row, runs, weight, flat(values, shape))
+        slots.add(totals[0], runs, weight, flat(term, shape))
     elif term.edges is None:
         slots.add_to_bins(totals, slot, weight, flat(term.low, shape), flat(term.high, shape))
     else:

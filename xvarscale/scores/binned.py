@@ -55,7 +55,7 @@ class UCE(BySpread):
         return self.binned(case, 2, case.once(squared_error) - case.once(variance))
 
     def finish(self, sums: Arrays) -> Arrays:
-        return {self.name: quotient(abs(sums[self.name]).sum(1), sums["weight"])}
+        return {self.name: quotient(abs(sums[self.name]).sum(1), sums["weight"][:, 0])}
 
 
 class QCE(BySpread):
@@ -75,4 +75,4 @@ class QCE(BySpread):
 
     def finish(self, sums: Arrays) -> Arrays:
         errors = [abs(sums[f"qce_{level}"]).sum(1) for level in self.levels.intervals]
-        return {self.name: quotient(np.mean(errors, axis=0), sums["weight"])}
+        return {self.name: quotient(np.mean(errors, axis=0), sums["weight"][:, 0])}

@@ -23,8 +23,8 @@ def variance(case: Scored) -> np.ndarray:
 
 def expected_squared_error(case: Scored) -> np.ndarray:
     """What the spread promises: σ², or for R raw members, (R + 1)/(R − 1) times their variance."""
-    size = case.block.size
-    return case.once(variance) * ((size + 1) / (size - 1) if case.is_raw and size.any() else 1)
+    size = case.size
+    return case.once(variance) * ((size + 1) / (size - 1) if size.any() else 1)
 
 
 class RMSE(Score):

@@ -1,14 +1,18 @@
-"""Gains over the raw forecast, with confidence limits from leaving out one fold at a time.
+"""Gains over the raw forecast and the climatology, with limits from leaving out each fold.
 
 Errors within a fold are correlated, in time and in space, so a fold counts as one observation.
 """
 
 from __future__ import annotations
 
+from typing import Any, ClassVar
+
 import numpy as np
 
 from xvarscale.engine import Term
 from xvarscale.kernels.sums import quotient
+from xvarscale.scores.events import RPS, Brier
+from xvarscale.scores.proper import CRPS
 from xvarscale.scores.score import Arrays, Axis, Output, Score, Scored
 
 
@@ -58,19 +62,81 @@ class CRPSGain(Score):
         return {"crps": case.crps}
 
     def finish(self, sums: Arrays) -> Arrays:
-        return crps_gains(sums["crps"][:, 0].swapaxes(0, 1), sums["weight"], self.levels.confidence)
+        crps, weights = (sums[name][:, 0].swapaxes(0, 1) for name in ("crps", "weight"))
+        totals = weights.sum(0)  # the climatology may lack some cases
+        results = crps_gains(
+            crps * quotient(totals[0], totals), weights[:, 0], self.levels.confidence
+        )
+        return {**results, "fold_crps": quotient(crps, weights).swapaxes(0, 1)}
 
 
 def crps_gains(crps: np.ndarray, weight: np.ndarray, confidence: float) -> Arrays:
     """From the sums of the CRPS over (fold, forecast, *cells), and of the weight by fold."""
-    total = crps.sum(0)
-    others = total - crps
-    gain = 1 - quotient(total, total[0])
-    doubt = margin(quotient(others, others[:, :1]), weight[:, None] > 0, confidence)
-    return {
-        "crps_gain": gain,
-        "crps_gain_lower": gain - doubt,
-        "crps_gain_upper": gain + doubt,
+    return gains("crps_gain", crps, 0, weight[:, None] > 0, confidence) | {
         "fold_crps": quotient(crps, weight[:, None]).swapaxes(0, 1),
         "fold_weight": weight,
     }
+
+
+def gains(
+    name: str, sums: np.ndarray, base: int, has_cases: np.ndarray, confidence: float
+) -> dict[str, np.ndarray]:
+    """1 − score ÷ that of the forecast ``base``, from sums over (fold, forecast, ...)."""
+    total = sums.sum(0)
+    others = total - sums
+    gain = 1 - quotient(total, total[base])
+    doubt = margin(quotient(others, others[:, [base]]), has_cases, confidence)
+    return {name: gain, f"{name}_lower": gain - doubt, f"{name}_upper": np.minimum(gain + doubt, 1)}
+
+
+class Skill(Score):
+    """1 − a score ÷ the climatology's, over the cases that have a climatology."""
+
+    needs, keeps = "folds", "cells and folds"
+    of: ClassVar[type[Score]]
+
+    @property
+    def axes(self) -> dict[str, Axis]:
+        return self.of(self.levels).axes
+
+    @property
+    def outputs(self) -> dict[str, Output]:
+        return with_limits(self.name, super().outputs[self.name])
+
+    def value(self, case: Scored) -> Term:
+        value: Any = self.of(self.levels).value(case)
+        if (counts := case.rivals[-1].size > 1).all():
+            return value
+        return [x * counts for x in value] if self.axes else value * counts
+
+    def finish(self, sums: Arrays) -> Arrays:
+        by_fold, has_cases = np.moveaxis(sums[self.name], 2, 0), sums["weight"][-1, 0] > 0
+        skill = gains(self.name, by_fold, -1, has_cases[:, None, None], self.levels.confidence)
+        return {name: x if self.axes else x[:, 0] for name, x in skill.items()}
+
+    @classmethod
+    def pooled(cls, result: Any, mean: Any) -> Any:
+        if cls.of.name not in result or "climatology" not in result["forecast"]:
+            return None
+        skill, base = result[cls.name], result[cls.of.name].sel(forecast="climatology", drop=True)
+        return mean(skill * base) / mean(base.where(skill.notnull()))
+
+
+class CRPSSkill(Skill):
+    name, long_name, of = "crps_skill", "CRPS skill against climatology", CRPS
+
+
+class BrierSkill(Skill):
+    name, long_name, of = "brier_skill", "Brier skill against climatology", Brier
+
+
+class RPSSkill(Skill):
+    name, long_name, of = "rps_skill", "RPS skill against climatology", RPS
+
+
+class PooledCRPSSkill(CRPSSkill):
+    name, long_name, keeps = "pooled_crps_skill", "CRPS skill over all cells", "folds"
+
+    @classmethod
+    def pooled(cls, result: Any, mean: Any) -> Any:
+        return result[cls.name]

@@ -5,11 +5,10 @@ from __future__ import annotations
 import numpy as np
 
 from xvarscale.engine import Bins, Term
-from xvarscale.kernels.compiled import driver
-from xvarscale.kernels.flat import flat
+from xvarscale.scores.comparing import compare_members
 from xvarscale.scores.score import Axis, Score, Scored
 
-_BATCH = 512  # cases whose running sums stay in the first-level cache
+_AS_THEY_ARE = (0.0, 1.0, -np.inf, np.inf)
 
 
 class FairCRPS(Score):
@@ -19,7 +18,7 @@ class FairCRPS(Score):
     is_default, needs = True, "members"
 
     def value(self, case: Scored) -> Term:
-        return case.once(_compared)[0]
+        return case.crps if case.is_reference else case.once(_compared)[0]
 
 
 class RankHistogram(Score):
@@ -34,7 +33,10 @@ class RankHistogram(Score):
         return {"rank": Axis("rank of the observation among the members", ranks)}
 
     def value(self, case: Scored) -> Term:
-        (_, below, tied), ranks = case.once(_compared), self.levels.ensemble_size + 1
+        ranks = self.levels.ensemble_size + 1
+        if case.is_reference:
+            return Bins(ranks, *case.pit, np.arange(ranks + 1) / ranks)
+        _, below, tied = case.once(_compared)
         if case.block.size.ndim == 0 and not tied.any():
             return Bins(ranks, below)
         own_ranks = case.block.size + 1
@@ -44,36 +46,18 @@ class RankHistogram(Score):
 
 def _compared(case: Scored) -> np.ndarray:
     """Each case's fair CRPS, and its members below the observation and equal to it."""
-    members, shape = case.sorted_members(), case.block.shape
-    results = np.empty((3, *shape))
-    inputs = flat(case.observed, shape), flat(case.block.size, shape)
-    _compare(members.reshape(len(members), -1), *inputs, *results.reshape(3, -1))
-    return results
+    if case.is_raw or case.of_members.stretches_members:
+        return case.rivals[0].once(_of_stretched)[case]
+    members = np.empty_like(case.block.source.values, np.result_type(case.block.source.values, "f"))
+    case.of_members.members(case.block, members, exchangeable=True)
+    return compare_members(case.block.with_members(members), [_AS_THEY_ARE])[0]
 
 
-@driver(fastmath={"contract"})
-def _compare(
-    members: np.ndarray,
-    observed: np.ndarray,
-    size: np.ndarray,
-    crps: np.ndarray,
-    below: np.ndarray,
-    tied: np.ndarray,
-) -> None:
-    """CRPS = Σ d · (R − 1 − m if d > 0, else −m) ÷ (R (R − 1)/2), in which nothing cancels.
-
-    Here d is the m-th smallest of R members, counted from 0, less the observation.
-    """
-    for first in range(0, len(observed), _BATCH):
-        stop = min(first + _BATCH, len(observed))
-        for i in range(np.uint64(first), np.uint64(stop)):
-            crps[i] = below[i] = tied[i] = 0.0
-        for m in range(len(members)):
-            for i in range(np.uint64(first), np.uint64(stop)):
-                d, counts = members[m, i] - observed[i], m < size[i]
-                term = d * ((size[i] - 1 if d > 0 else 0.0) - m)
-                crps[i] += term if counts else 0.0
-                below[i] += 1.0 if counts & (d < 0) else 0.0
-                tied[i] += 1.0 if counts & (d == 0) else 0.0
-        for i in range(np.uint64(first), np.uint64(stop)):
-            crps[i] *= 2 / (size[i] * (size[i] - 1))
+def _of_stretched(raw: Scored) -> dict[Scored, np.ndarray]:
+    """Stretching keeps the members' order, so one sort serves all forecasts that do no more."""
+    block, stretches = raw.block, {raw: _AS_THEY_ARE}
+    for rival in raw.rivals[1:]:
+        if (form := rival.of_members) is not None and form.stretches_members:
+            factor = np.where(block.variance > 0, form.scale / raw.distribution.scale, 1)
+            stretches[rival] = form.location - factor * block.mean, factor, form.lower, form.upper
+    return dict(zip(stretches, compare_members(block, list(stretches.values())), strict=True))

@@ -40,4 +40,5 @@ class NegativeLogLikelihood(Score):
 
 
 def _all_have_spread(case: Scored) -> np.ndarray:
-    return reduce(np.logical_and, (rival.distribution.scale > 0 for rival in case.rivals))
+    scales = (rival.distribution.scale for rival in case.rivals if not rival.is_reference)
+    return reduce(np.logical_and, (scale > 0 for scale in scales))

@@ -12,10 +12,12 @@ import numpy as np
 from xvarscale.distributions import Distribution
 from xvarscale.engine import Block, Term
 from xvarscale.kernels.sums import quotient
+from xvarscale.scores.climatology import Climatology
 
 SCORES: dict[str, type[Score]] = {}
 
 Arrays = Mapping[str, np.ndarray]
+Needs = Literal["distribution", "members", "thresholds", "edges", "range", "folds"]
 
 
 class Output(NamedTuple):
@@ -32,6 +34,10 @@ class Axis(NamedTuple):
 
     long_name: str
     labels: Any
+    power: int = 0  # of the forecast's units
+
+
+_NO_THRESHOLDS = Axis("threshold", ())
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +50,7 @@ class Levels:
     ensemble_size: int = 0
     folds: Any = ()  # their labels
     confidence: float = 0.95
+    thresholds: Axis = _NO_THRESHOLDS
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +59,8 @@ class Scored:
 
     block: Block
     distribution: Distribution
-    rivals: list[Scored]  # all forecasts of these cases, with the raw one first
-    sorted_members: Any  # called without arguments, gives them over (member, *cases)
+    rivals: list[Scored]  # all forecasts of these cases: the raw one first, any reference last
+    of_members: Any = None  # the distribution that `rescale` gives its members
 
     @property
     def observed(self) -> np.ndarray:
@@ -62,6 +69,17 @@ class Scored:
     @property
     def is_raw(self) -> bool:
         return self is self.rivals[0]
+
+    @property
+    def is_reference(self) -> bool:
+        return isinstance(self.distribution, Climatology)
+
+    @property
+    def size(self) -> np.ndarray:
+        """The number of members, or of the climatology's values. 0 for a distribution."""
+        if isinstance(self.distribution, Climatology):
+            return self.distribution.size
+        return self.block.size if self.is_raw else np.zeros(())
 
     @cached_property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
@@ -82,11 +100,11 @@ class Scored:
     def crps(self) -> np.ndarray:
         return self.distribution.crps(self.observed)
 
-    def once(self, work_out: Any) -> Any:
-        """``work_out(self)``, for the first score that asks."""
-        if work_out not in (known := vars(self).setdefault("_known", {})):
-            known[work_out] = work_out(self)
-        return known[work_out]
+    def once(self, work_out: Any, *arguments: Any) -> Any:
+        """``work_out(self, *arguments)``, for the first score that asks."""
+        if (key := (work_out, *arguments)) not in (known := vars(self).setdefault("_known", {})):
+            known[key] = work_out(self, *arguments)
+        return known[key]
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,8 +119,8 @@ class Score:
     long_name: ClassVar[str]
     power: ClassVar[int] = 0  # of the forecast's units
     is_default: ClassVar[bool] = False
-    needs: ClassVar[Literal["distribution", "members", "range", "folds"]] = "distribution"
-    keeps: ClassVar[Literal["cells", "cells and folds", "nothing"]] = "cells"
+    needs: ClassVar[Needs] = "distribution"
+    keeps: ClassVar[Literal["cells", "cells and folds", "folds", "nothing"]] = "cells"
 
     levels: Levels
 
@@ -137,6 +155,6 @@ class Score:
         return mean(result[cls.name])
 
     def finish(self, sums: Arrays) -> Arrays:
-        """The result, from weighted sums over (forecast, level, *cells), and that of ``weight``."""
+        """The result, from sums over (forecast, level, *cells), among which is the ``weight``."""
         mean = quotient(sums[self.name], sums["weight"])
         return {self.name: mean if self.axes else mean[:, 0]}

@@ -6,33 +6,32 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xvarscale.align.case_labels import label_cells
 from xvarscale.align.folds import find_folds
 from xvarscale.align.forecasts import as_names
+from xvarscale.align.thresholds import thresholds_in
 from xvarscale.cases import Cases
-from xvarscale.conventions.coordinates import Labels
 from xvarscale.distributions import Distribution, ScaledEnsemble
-from xvarscale.engine import Block, as_moments
-from xvarscale.engine.deferred import later, pick
+from xvarscale.engine import Block, as_moments, map_cases
+from xvarscale.engine.deferred import is_lazy, later, pick
 from xvarscale.engine.spilling import set_aside
 from xvarscale.kernels.sums import quotient
 from xvarscale.methods import METHODS, Method
 from xvarscale.methods.method import Arrays
 from xvarscale.model.bounds import bounds_in_force
-from xvarscale.scores import Levels, Output, Score
-from xvarscale.scores.gains import CRPSGain, margin, with_limits
+from xvarscale.scores import Output
+from xvarscale.scores.comparing import count_above
+from xvarscale.scores.gains import CRPSGain, PooledCRPSSkill, margin, with_limits
 from xvarscale.scores.proper import CRPS
 from xvarscale.settings import bounds_array
 from xvarscale.verbs.calibration import Calibration
 from xvarscale.verbs.fit import prepare_all
 from xvarscale.verbs.refitting import Refits
-from xvarscale.verbs.request import chosen_scores, levels_of
+from xvarscale.verbs.request import NO_CLIMATOLOGY, REFERENCE, Plan, Request, levels_of
 from xvarscale.verbs.results import check_dims, gathered, labelled
 from xvarscale.verbs.scoring import score
 
@@ -53,16 +52,11 @@ class Constant(Method):
 def cross_validate(
     data: xr.Dataset | xr.DataArray,
     target: Any,
+    request: Request,
     *,
     folds: int | str,
     forward: bool,
     methods: str | Sequence[str],
-    by: str | Sequence[str] | None,
-    confidence: float,
-    scores: str | Sequence[str] | None,
-    quantiles: Any,
-    intervals: Any,
-    bins: int,
     **options: Any,
 ) -> xr.Dataset:
     """Cross-validate every variable. The accessor's ``cross_validate`` documents the arguments."""
@@ -71,33 +65,49 @@ def cross_validate(
     names = as_names(methods, "methods")
     if not names or any(name not in METHODS for name in names):
         raise ValueError(f"methods must be some of {list(METHODS)}, not {methods!r}.")
-    if not isinstance(confidence, Real) or not 0 < confidence < 1:
-        raise ValueError(f"confidence must lie between 0 and 1, as 0.95 does, not {confidence!r}.")
-    levels = replace(levels_of(quantiles, intervals, bins), confidence=float(confidence))
-    kinds = list(dict.fromkeys([CRPS, *chosen_scores(scores, {"members": _NO_MEMBERS}), CRPSGain]))
-    results = {}
-    for cases, own in prepare_all(data, target, [METHODS[name] for name in names], options):
-        split, kept = find_folds(cases, folds, forward), _kept_dims(cases, by)
+    trainings, results = prepare_all(data, target, [METHODS[name] for name in names], options), {}
+    plans = request.plans([cases for cases, _ in trainings], _NO_MEMBERS)
+    for (cases, own), plan in zip(trainings, plans, strict=True):
+        split = cases.once("folds", partial(find_folds, cases, folds, forward))
         rivals = {"constant": Constant(own[0].settings)} | dict(zip(names, own, strict=True))
         refits = Refits.of(as_moments(cases), split, own)
-        results[cases.forecast.name] = _validate(cases, refits, rivals, kept, kinds, levels)
+        levels = replace(plan.scores[0].levels, folds=split.labels)
+        kinds = [CRPS, *map(type, plan.scores), CRPSGain, *[PooledCRPSSkill] * bool(plan.record)]
+        plan = replace(plan, scores=[kind(levels) for kind in dict.fromkeys(kinds)])
+        results[cases.forecast.name] = _validate(cases, refits, rivals, plan)
     description = f"{folds} blocks" if not isinstance(folds, str) else folds
     description += ", forward in time" if forward else ""
     result = gathered(results, "cross_validate")
-    return result.assign_attrs(folds=description, confidence=float(confidence))
+    if request.reference and plans[0].record is None:
+        result.attrs["summary"] = f"Nothing is compared with climatology. {NO_CLIMATOLOGY}."
+    return result.assign_attrs(folds=description, confidence=float(request.confidence))
 
 
-def _validate(
-    cases: Cases,
-    refits: Refits,
-    rivals: dict[str, Method],
-    kept: tuple[str, ...],
-    kinds: list[type[Score]],
-    levels: Levels,
-) -> xr.Dataset:
-    scores = [kind(replace(levels, folds=refits.folds.labels)) for kind in kinds]
-    settings, (_, shape) = rivals["constant"].settings, cases.parameter_cells
-    check_dims(cases.forecast.name, (*kept, *cases.feature), scores, _THETAS)
+def with_summary(result: xr.Dataset) -> xr.Dataset:
+    """Say in an attribute whether any method beats the climatology, if the scores are computed."""
+    if is_lazy(result) or REFERENCE not in result["forecast"]:
+        return result
+    names = [name for name in result["forecast"].values if name in METHODS]
+    skill = result[list(PooledCRPSSkill(levels_of()).outputs)].sel(forecast=names).to_array("end")
+    variables = np.atleast_1d(result.get("variable", result.attrs["forecast_name"]))
+    by_variable = skill.transpose(..., "end", "forecast").values.reshape(-1, 3, len(names))
+    lines, level = [], 100 * result.attrs["confidence"]
+    for variable, (value, lower, upper) in zip(variables, by_variable, strict=True):
+        winners = [name for name, limit in zip(names, lower, strict=True) if limit > 0]
+        best = np.nan_to_num(value, nan=-np.inf).argmax()
+        verdict = f"climatology is beaten by {', '.join(winners)}"
+        lines.append(
+            f"{variable}: {verdict if winners else 'no method beats climatology'}. The best, "
+            f"{names[best]}, has a CRPS skill of {value[best]:+.1%} "
+            f"({level:g}% limits: {lower[best]:+.1%} to {upper[best]:+.1%})."
+        )
+    return result.assign_attrs(summary="\n".join(lines))
+
+
+def _validate(cases: Cases, refits: Refits, rivals: dict[str, Method], plan: Plan) -> xr.Dataset:
+    settings, (cells, shape) = rivals["constant"].settings, cases.parameter_cells
+    confidence, has_reference = plan.scores[0].levels.confidence, bool(plan.record)
+    check_dims(cases.forecast.name, plan, cases.feature, _THETAS)
     cell_shape = shape[len(shape) - len(cases.feature) :]
     cell = xr.Variable(cases.feature, np.arange(math.prod(cell_shape)).reshape(cell_shape))
     bounds = later(partial(_bounds, settings), refits.survey())
@@ -107,21 +117,40 @@ def _validate(
         calibrations.append(
             calibration := Calibration(f"method {name}", method, shape, skips_empty=True)
         )
-        operands[calibration.key], theta = _by_fold(refits, calibration, levels.confidence)
+        operands[calibration.key], theta = _by_fold(refits, calibration, confidence)
         operands[f"{calibration.key} cell"] = cell
         operands[f"{calibration.key} group"] = cases.groups and cases.groups.codes
         thetas.append(theta)
-    limits = later(_stacked, *thetas[1:])
+    limits = later(partial(_stacked, has_reference), *thetas[1:])
     fitted = later(_together, *(operands[calibration.key] for calibration in calibrations))
-    waiting = replace(set_aside(refits.cases, until=fitted), feature=kept)
-    variables = score(waiting, scores, calibrations, [], operands)
+    counted = replace(refits.cases, predictors=refits.cases.predictors | _counts(cases, plan))
+    waiting = set_aside(counted, until=fitted)
+    variables = score(waiting, plan, calibrations, [], operands, refits.folds.codes)
     for name in _THETAS:
-        values = pick(limits, name, (1 + len(rivals), *shape))
+        values = pick(limits, name, (1 + len(rivals) + has_reference, *shape))
         variables[name] = xr.Variable(("forecast", *settings.dims), values)
-    cells = _cells(cases, kept)
-    if cases.groups is not None:
-        cells = cells.assign({cases.groups.dim: cases.groups.labels})
-    return labelled(variables, cases.forecast, scores, cells, ["raw", *rivals], _THETAS)
+    if not set(plan.by.kept) <= set(cases.feature):
+        cells = cells.merge(plan.by.cells).coords
+    return labelled(variables, cases.forecast, plan, cells, ["raw", *rivals], _THETAS)
+
+
+def _counts(cases: Cases, plan: Plan) -> dict[str, xr.Variable]:
+    """The raw members above each threshold, which their moments cannot tell."""
+    counts, size = {}, cases.forecast.ensemble_size
+    for key, thresholds in plan.events.items() if size else ():
+        operands = thresholds.operands(key)
+        (counts[f"{key} members"],) = map_cases(
+            partial(_fill_counts, key),
+            Cases(cases.forecast),
+            operands,
+            [np.min_scalar_type(size)],
+            leading={operands[key].dims[0]: len(thresholds)},
+        )
+    return counts
+
+
+def _fill_counts(key: str, slab: Block, out: np.ndarray) -> None:
+    out[...] = count_above(slab, thresholds_in(slab, key))
 
 
 def _by_fold(refits: Refits, calibration: Calibration, confidence: float) -> tuple[Any, Any]:
@@ -156,27 +185,8 @@ def _limits(confidence: float, whole: Any, *without_each: Any) -> tuple[np.ndarr
     return theta, np.maximum(theta - doubt, 0), theta + doubt
 
 
-def _stacked(*limits: tuple[np.ndarray, ...]) -> Arrays:
-    """Along ``forecast``, where the raw and the constant one have no θ."""
+def _stacked(has_reference: bool, *limits: tuple[np.ndarray, ...]) -> Arrays:
+    """Along ``forecast``, where only the methods have a θ."""
     none = np.full(limits[0][0].shape, np.nan)
     by_end = zip(_THETAS, zip(*limits, strict=True), strict=True)
-    return {name: np.stack([none, none, *each]) for name, each in by_end}
-
-
-def _kept_dims(cases: Cases, by: str | Sequence[str] | None) -> tuple[str, ...]:
-    names = cases.feature if by is None else as_names(by, "by")
-    dims = cases.forecast.case_dims
-    if unknown := [name for name in names if name not in dims]:
-        raise ValueError(
-            f"by={unknown} is not a dim of {cases.forecast.name!r}: choose from {list(dims)}."
-        )
-    return tuple(dim for dim in dims if dim in names)
-
-
-def _cells(cases: Cases, kept: tuple[str, ...]) -> xr.Coordinates:
-    """The labels of the dims that θ or the scores keep."""
-    if set(kept) <= set(cases.feature):
-        return cases.cells
-    values, pooled = cases.forecast.values, [dim for dim in cases.sample if dim not in kept]
-    labels = Labels.of(values, cases.forecast.name).without([cases.forecast.realization])
-    return label_cells(values, labels, pooled, list(dict.fromkeys((*cases.feature, *kept))))
+    return {name: np.stack([none, none, *each, *[none] * has_reference]) for name, each in by_end}

@@ -1,17 +1,22 @@
-"""``transform``, ``rescale``, ``quantile`` and ``exceedance``: views of one distribution."""
+"""``transform``, ``rescale``, ``quantile``, ``exceedance``, ``categories``: one distribution."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from xvarscale.align.labels import align_to
-from xvarscale.cases import Data, Forecast
-from xvarscale.conventions.units import conversion_between, is_temperature
+from xvarscale.align.thresholds import (
+    Thresholds,
+    by_variable,
+    find_thresholds,
+    numbers,
+    thresholds_in,
+)
+from xvarscale.cases import Data
+from xvarscale.conventions.units import is_temperature
 from xvarscale.engine import Block
 from xvarscale.model import Model
 from xvarscale.verbs.applying import Applied, apply_model, each
@@ -29,7 +34,6 @@ from xvarscale.verbs.running_totals import never_falling
 
 _QUANTITY = ("units", "standard_name")
 _IDENTITY = ("standard_name", "GRIB_paramId", "GRIB_shortName", "GRIB_name", "GRIB_cfName")
-_LEVEL = "varscale_level"
 
 
 def transform(data: xr.Dataset | xr.DataArray, model: Model, **options: Any) -> xr.Dataset:
@@ -100,101 +104,105 @@ def _members(applied: Applied) -> xr.Variable:
 
 def quantile(data: Data, q: Any, model: Model, **options: Any) -> Data:
     """Calibrated quantiles. The accessor's ``quantile`` documents the arguments."""
-    levels = _levels(q, "quantile", "q")
+    levels = numbers(q, "q")
     if not ((levels.values > 0) & (levels.values < 1)).all():
         raise ValueError(f"q must lie strictly between 0 and 1, as 0.9 does, but is {q!r}.")
-    levels.attrs = {"long_name": "probability of a lower value", "units": "1"}
+    axis = _along(levels, levels.values[:, 0], "quantile")
+    axis.attrs = {"long_name": "probability of a lower value", "units": "1"}
     matched = apply_model(data, model, **options)
     results = each(partial(_at_levels, levels=levels, product="quantile"), matched)
     outputs: dict[Any, xr.Variable] = {}
     for applied, result in zip(matched, results, strict=True):
         name, values = applied.forecast.name, applied.forecast.values
         title = f"calibrated quantile of {long_name(applied)}"
-        outputs[name] = label(result, values, applied, long_name=title)
+        outputs[name] = label(_along(levels, result, "quantile"), values, applied, long_name=title)
         outputs |= flags(applied, [outputs[name]])
-    return _like(data, gather(data, outputs, matched, {"quantile": levels}), "quantile", matched)
+    return _like(data, gather(data, outputs, matched, {"quantile": axis}), "quantile", matched)
 
 
 def exceedance(data: Data, threshold: Any, model: Model, **options: Any) -> Data:
     """Probabilities above thresholds. The accessor's ``exceedance`` documents the arguments."""
-    matched = apply_model(data, model, **options)
-    names = [applied.forecast.name for applied in matched]
-    if not isinstance(threshold, Mapping):
-        if len(names) > 1:
-            raise ValueError(
-                f"Give each of {names} its thresholds, as in {{{names[0]!r}: [0, 1]}}."
-            )
-        threshold = {names[0]: threshold}
-    if not threshold or any(name not in names for name in threshold):
-        raise KeyError(f"Thresholds are for {list(threshold)}, but the forecasts are {names}.")
-    matched = [item for item in matched if item.forecast.name in threshold]
-    is_alone = len(matched) == 1
-    dims = {one: "threshold" if is_alone else f"{one.forecast.name}_threshold" for one in matched}
-    coords = {}
-    for applied, dim in dims.items():
-        given, values = threshold[applied.forecast.name], applied.forecast.values
-        coords[dim] = levels = _thresholds(given, dim, applied.forecast)
-        levels.attrs = {key: values.attrs[key] for key in _QUANTITY if key in values.attrs}
-        levels.attrs["long_name"] = f"threshold of {long_name(applied)}"
-        if "quantile" in getattr(given, "indexes", ()):
-            coords["quantile"] = given["quantile"].variable
-    results = each(lambda item: _at_levels(item, coords[dims[item]], product="exceedance"), matched)
+    matched, found = _with_thresholds(data, threshold, model, "thresholds", options)
+    results = each(lambda item: _at_levels(item, found[item][1], product="exceedance"), matched)
     outputs: dict[Any, xr.Variable] = {}
-    for (applied, dim), result in zip(dims.items(), results, strict=True):
-        values = applied.forecast.values
-        attrs = {key: None for key in values.attrs if key not in ("grid_mapping", "cell_measures")}
-        about = {"units": "1", "long_name": f"probability of {long_name(applied)} above {dim}"}
-        probability = label(result, values, applied, **attrs | about)
-        outputs[f"{applied.forecast.name}_exceedance"] = probability
+    coords = {}
+    for applied, result in zip(matched, results, strict=True):
+        (given, levels), forecast = found[applied], applied.forecast
+        name = dim = "threshold" if len(matched) == 1 else f"{forecast.name}_threshold"
+        if "quantile" in getattr(given, "indexes", ()):
+            dim, coords["quantile"] = "quantile", given["quantile"].variable
+        elif not levels.is_numbers and not levels.is_single:
+            dim = f"{name}_number"
+        if levels.time_of_year is None:
+            coords[name] = coord = _along(levels, levels.values[:, 0].astype(float), dim)
+            attrs = forecast.values.attrs
+            coord.attrs = {key: attrs[key] for key in _QUANTITY if key in attrs}
+            coord.attrs["long_name"] = f"threshold of {long_name(applied)}"
+        probability = _probability(applied, _along(levels, result, dim), f"above {name}")
+        outputs[f"{forecast.name}_exceedance"] = probability
         outputs |= flags(applied, [probability])
     return _like(data, gather(data, outputs, matched, coords), "exceedance", matched)
 
 
-def _levels(levels: Any, dim: str, argument: str) -> xr.Variable:
-    array = np.asarray(levels)
-    if array.dtype.kind not in "iuf" or array.ndim > 1 or not array.size or np.isnan(array).any():
-        raise ValueError(f"{argument} must be a number or a list of numbers, not {levels!r}.")
-    return xr.Variable((dim,) * array.ndim, array.astype(np.float64))
+def categories(data: Data, edges: Any, model: Model, **options: Any) -> Data:
+    """Probabilities between edges. The accessor's ``categories`` documents the arguments."""
+    matched, found = _with_thresholds(data, edges, model, "edges", options)
+    at_edges = partial(_at_levels, product="exceedance", key="edges")
+    results = each(lambda item: at_edges(item, found[item][1]), matched)
+    are_alike = len({len(levels) for _, levels in found.values()}) == 1
+    outputs: dict[Any, xr.Variable] = {}
+    coords = {}
+    for applied, above in zip(matched, results, strict=True):
+        dim = "category" if are_alike else f"{applied.forecast.name}_category"
+        about = {"long_name": "category, from the lowest"}
+        coords[dim] = xr.Variable(dim, np.arange(1, len(above) + 2), about)
+        p = above.data
+        between = xr.Variable(
+            (dim, *above.dims[1:]), np.concatenate([1 - p[:1], p[:-1] - p[1:], p[-1:]])
+        )
+        probability = _probability(applied, between, f"in each {dim}")
+        outputs[f"{applied.forecast.name}_probability"] = probability
+        outputs |= flags(applied, [probability])
+    return _like(data, gather(data, outputs, matched, coords), "categories", matched)
 
 
-def _thresholds(threshold: Any, dim: str, forecast: Forecast) -> xr.Variable:
-    """Numbers along ``dim``, or a field such as a climatological tercile, in the data's units."""
-    if not isinstance(threshold, xr.DataArray):
-        return _levels(threshold, dim, "threshold")
-    values = forecast.values
-    scale, offset = conversion_between(threshold.attrs, values.attrs, "threshold")
-    if threshold.sizes.get(member := forecast.realization) == 1:
-        threshold = threshold.isel({member: 0}, drop=True)
-    elif member in threshold.coords and member not in threshold.dims:
-        threshold = threshold.drop_vars(str(member))
-    if threshold.dims in ((dim,), ("threshold",)):
-        return _levels(threshold, dim, "threshold") * scale + offset
-    if "quantile" in threshold.dims and "quantile" not in values.dims:  # several fields at once
-        fields = [_thresholds(one, dim, forecast) for one in threshold.transpose("quantile", ...)]
-        return xr.Variable.concat(fields, "quantile")
-    field = align_to(threshold, values, "threshold")
-    if forecast.realization in field.dims:
-        raise ValueError(f"A threshold cannot vary along the member dim {forecast.realization!r}.")
-    return field * scale + offset
+def _with_thresholds(
+    data: Data, thresholds: Any, model: Model, argument: str, options: dict[str, Any]
+) -> tuple[list[Applied], dict[Applied, tuple[Any, Thresholds]]]:
+    """The variables that have thresholds, and those as they were given and as they match."""
+    matched, found = apply_model(data, model, **options), {}
+    given = by_variable(thresholds, [applied.forecast.name for applied in matched], argument)
+    for applied in (applied for applied in matched if applied.forecast.name in given):
+        own, valid = given[applied.forecast.name], applied.calibration.method.settings.valid_time
+        found[applied] = own, find_thresholds(own, applied.forecast, argument[:-1], valid)
+    return list(found), found
 
 
-def _at_levels(applied: Applied, levels: xr.Variable, *, product: str) -> xr.Variable:
-    """A product at one level, at a field of levels, or along their own dim, which comes first."""
-    forecast = applied.forecast
-    dtype, has_own_dim = float_dtype(forecast.values), {*levels.dims} - {*forecast.case_dims}
-    levels = levels if has_own_dim else levels.set_dims((_LEVEL, *levels.dims))
-    leading = {str(levels.dims[0]): levels.shape[0]}
-    (result,) = applied.run(
-        partial(_fill_levels, product), [dtype], {"levels": levels}, leading=leading
-    )
-    if not {*levels.dims} & {*forecast.case_dims}:
-        result = never_falling(result, forecast, applied.bounds)
-    return result if has_own_dim else result[0]
+def _probability(applied: Applied, result: xr.Variable, where: str) -> xr.Variable:
+    values = applied.forecast.values
+    attrs = {key: None for key in values.attrs if key not in ("grid_mapping", "cell_measures")}
+    about = {"units": "1", "long_name": f"probability of {long_name(applied)} {where}"}
+    return label(result, values, applied, **attrs | about)
 
 
-def _fill_levels(product: str, calibration: Calibration, slab: Block, out: np.ndarray) -> None:
+def _along(levels: Thresholds, result: xr.Variable, dim: str) -> xr.Variable:
+    """With the levels along ``dim``, unless there was only one and no list."""
+    return result[0] if levels.is_single else xr.Variable((dim, *result.dims[1:]), result.data)
+
+
+def _at_levels(
+    applied: Applied, levels: Thresholds, *, product: str, key: str = "levels"
+) -> xr.Variable:
+    """A product along the levels, and then the dims of the cases."""
+    forecast, operands = applied.forecast, levels.operands(key)
+    fill, leading = partial(_fill_levels, product, key), {operands[key].dims[0]: len(levels)}
+    (result,) = applied.run(fill, [float_dtype(forecast.values)], operands, leading=leading)
+    return never_falling(result, forecast, applied.bounds) if levels.is_numbers else result
+
+
+def _fill_levels(product: str, key: str, calibration: Calibration, slab: Block, out: Any) -> None:
     at_level = getattr(calibration.distribution(slab), product)
-    for row, level in zip(out, slab["levels"], strict=True):
+    for row, level in zip(out, thresholds_in(slab, key).astype(float), strict=True):
         row[...] = at_level(level.item() if level.size == 1 else level)
 
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import xarray as xr
@@ -20,11 +18,10 @@ from xvarscale.model.fitted import LEDGER
 from xvarscale.model.ledger import layout_of, without_repeats
 from xvarscale.model.model import fits_of
 from xvarscale.model.selecting import pair_modelled
-from xvarscale.scores import Score
 from xvarscale.settings import Bounds, bounds_array
 from xvarscale.verbs.applying import apply_fit, read_again
 from xvarscale.verbs.fit import with_weights
-from xvarscale.verbs.request import chosen_scores, levels_of
+from xvarscale.verbs.request import NO_CLIMATOLOGY, Plan, Request
 from xvarscale.verbs.results import check_dims, gathered, labelled
 from xvarscale.verbs.scoring import score
 
@@ -33,11 +30,8 @@ def verify(
     data: xr.Dataset | xr.DataArray,
     target: Any,
     model: Model | None,
+    request: Request,
     *,
-    scores: str | Sequence[str] | None,
-    quantiles: Any,
-    intervals: Any,
-    bins: int,
     weights: xr.DataArray | None,
     bounds: Any,
     fallback: str | None,
@@ -61,24 +55,24 @@ def verify(
     check_bounds(bounds, names)
     moments = [cases.forecast.name for cases, _ in matches if cases.forecast.realization is None]
     why_no_members = f"{moments} is a mean and a spread. Use 'crps' and 'pit_histogram'"
-    kinds = chosen_scores(scores, {"members": why_no_members} if moments else {})
-    levels, results = levels_of(quantiles, intervals, bins), {}
-    for name, (paired, fit) in zip(names, matches, strict=True):
-        cases = with_weights(without_repeats(paired), weights)
-        size = cases.forecast.ensemble_size or 0
-        measures = [kind(replace(levels, ensemble_size=size)) for kind in kinds]
-        check_dims(name, cases.feature, measures)
+    weighted = [with_weights(without_repeats(cases), weights) for cases, _ in matches]
+    plans, results = request.plans(weighted, why_no_members if moments else None), {}
+    if request.reference and plans[0].record is None:
+        raise ValueError(f"{NO_CLIMATOLOGY}. Score more years of {names}, or drop reference=.")
+    for name, cases, plan, (_, fit) in zip(names, weighted, plans, matches, strict=True):
+        check_dims(name, plan)
         limits, labels = given_bounds(bounds, name), ["raw"]
         if fit is None:
-            variables = score(cases, measures, [], [], {"bounds": tuple(bounds_array(limits))})
+            operands = {"bounds": tuple(bounds_array(limits))}
+            variables = score(cases, plan, [], [], operands, plan.record and plan.record.block)
         else:
             cases = read_again(with_predictors(cases, fit.method.predictors, data), fit)
-            variables = _with_model(
-                cases, fit, measures, limits, fallback=fallback, convert=convert
-            )
+            variables = _with_model(cases, fit, plan, limits, fallback=fallback, convert=convert)
             labels.append("calibrated")
-        results[name] = labelled(variables, cases.forecast, measures, cases.cells, labels)
+        results[name] = labelled(variables, cases.forecast, plan, plan.by.cells, labels)
     result = gathered(results, "verify")
+    if request.reference:
+        result.attrs["confidence"] = float(request.confidence)
     if seen := [
         cases.forecast.name for cases, fit in matches if fit and _was_trained_on(cases, fit)
     ]:
@@ -96,13 +90,14 @@ def _was_trained_on(cases: Cases, fit: Fitted) -> bool:
 
 
 def _with_model(
-    cases: Cases, fit: Fitted, measures: list[Score], bounds: Bounds | None, **options: Any
+    cases: Cases, fit: Fitted, plan: Plan, bounds: Bounds | None, **options: Any
 ) -> dict[str, xr.Variable]:
     """Score the distribution of `transform` and the members of `rescale`."""
     applied = apply_fit(cases, fit, bounds=bounds, **options)
     operands, of_members = applied.operands | {"bounds": applied.bounds}, []
-    if any(measure.needs == "members" for measure in measures):
+    if any(measure.needs == "members" for measure in plan.scores):
         options |= {"bounds": bounds, "known": applied.placement}
         members = apply_fit(cases, fit, for_members=True, **options)
         operands, of_members = operands | members.operands, [members.calibration]
-    return score(cases, measures, [applied.calibration], of_members, operands)
+    blocks = plan.record and plan.record.block
+    return score(cases, plan, [applied.calibration], of_members, operands, blocks)
