@@ -35,6 +35,7 @@ SECONDS_TO_CLEAN_UP = 5
         applying.calibrate,
         verifying.verify,
         verifying.cross_validate,
+        verifying.climatology,
         modelling.attach,
         modelling.info,
     ],

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -24,6 +23,7 @@ PRODUCTS = {
     "members": ("rescale", "match"),
     "quantiles": ("quantile", "q"),
     "exceedance": ("exceedance", "threshold"),
+    "categories": ("categories", "edges"),
 }
 _option = options.section("products")
 _outputs = options.outputs("A .nc, .zarr or .csv file, one for each product.", required=True)
@@ -40,6 +40,12 @@ _products = options.all_of(
         parse=parsing.thresholds,
         metavar="[NAME=]LEVELS",
         help="Give the probability above these numbers, or above a field: FILE or FILE:NAME.",
+    ),
+    _option(
+        "--edges",
+        parse=parsing.thresholds,
+        metavar="[NAME=]LEVELS",
+        help="Give the probability of each category between these, which are as in --threshold.",
     ),
     _option(
         "--match",
@@ -153,23 +159,14 @@ def _wanted(given: Options, outputs: int) -> list[str]:
     for name, (_, option) in PRODUCTS.items():
         if name in implied and name not in wanted:
             raise click.UsageError(f"--{option} is only for --product {name}.")
-        if name in wanted and name not in implied and option in ("q", "threshold"):
+        if name in wanted and name not in implied and option in ("q", "threshold", "edges"):
             raise click.UsageError(f"--product {name} needs --{option}.")
     return wanted
 
 
 def _product(name: str, data: xr.Dataset, model: xvarscale.Model, given: Options) -> xr.Dataset:
+    from xvarscale.cli.reading import with_fields
+
     verb, option = PRODUCTS[name]
     arguments = {key: given[key] for key in ("fallback", "convert", option) if key in given}
-    if "threshold" in arguments:
-        arguments["threshold"] = _opened(arguments["threshold"], data)
-    return getattr(data.varscale, verb)(model=model, **arguments)
-
-
-def _opened(threshold: Any, data: xr.Dataset) -> Any:
-    from xvarscale.cli.reading import open_field
-
-    if isinstance(threshold, Mapping):
-        return {name: _opened(levels, data) for name, levels in threshold.items()}
-    is_field = isinstance(threshold, parsing.Field)
-    return open_field(threshold, data, "--threshold") if is_field else threshold
+    return getattr(data.varscale, verb)(model=model, **with_fields(arguments, data))

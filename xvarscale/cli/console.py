@@ -24,7 +24,7 @@ _ARGUMENTS = (
     "along|bounds|by|chunks|decay|fallback|feature|folds|grib_options|groupby|match|mean|methods?|"
     "preprocess|realization|sample|scores|stddev|target|valid_time|variables|variance|weights|window|"
     "date_format|dayfirst|decimal|duplicates|encoding|how|missing|rename|reset|stations|timezone|"
-    "units|wide"
+    "edges|reference|thresholds|units|wide"
 )
 # How the library's messages spell an argument, and how the shell does.
 _SPELLINGS = {

@@ -28,6 +28,7 @@ from xvarscale.verbs.update import merge
 
 Options = Mapping[str, Any]
 _ARCHIVE_SUFFIXES = (*NETCDF_SUFFIXES, *GRIB_SUFFIXES, ".zarr")
+_WITH_FIELDS = ("threshold", "thresholds", "edges", "by")
 _TABLE_STYLE = (
     "rename",
     "dayfirst",
@@ -61,8 +62,10 @@ def named_files(*given: Any) -> list[Path]:
 
 def input_files(forecast: Paths, *sections: Options) -> list[Path]:
     """The forecasts, and the files that the options name."""
-    keys = ("obs", "weights", "valid_time", "threshold", "at", "stations", "apply_to")
-    return named_files(forecast, *(section.get(key) for section in sections for key in keys))
+    keys = ("obs", "weights", "valid_time", "at", "stations", "apply_to", *_WITH_FIELDS)
+    given = [section.get(key) for section in sections for key in keys if key != "by"]
+    regions = [x for section in sections for x in section.get("by", ()) if isinstance(x, Field)]
+    return named_files(forecast, *given, *regions)
 
 
 def _files(paths: Paths) -> list[Path]:
@@ -172,6 +175,19 @@ def open_field(field: Field, forecasts: xr.Dataset, option: str) -> xr.DataArray
             f"{option}: there is no {field.name!r} in {where}. Choose from {list(data.variables)}."
         )
     return data[field.name]
+
+
+def with_fields(arguments: Options, forecasts: xr.Dataset) -> dict[str, Any]:
+    """The arguments, with arrays in place of the fields among thresholds, edges and regions."""
+
+    def opened(given: Any, option: str) -> Any:
+        if isinstance(given, Mapping):
+            return {name: opened(each, option) for name, each in given.items()}
+        if isinstance(given, list):
+            return [opened(each, option) for each in given]
+        return open_field(given, forecasts, f"--{option}") if isinstance(given, Field) else given
+
+    return {key: opened(x, key) if key in _WITH_FIELDS else x for key, x in arguments.items()}
 
 
 def times_found(data: xr.Dataset, pairing: Options) -> dict[str, str]:

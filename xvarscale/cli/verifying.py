@@ -1,4 +1,4 @@
-"""The verbs that score forecasts: ``verify`` and ``cross-validate``."""
+"""The verbs that score forecasts: ``verify`` and ``cross-validate``, with ``climatology``."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import xvarscale
-from xvarscale.cli import options, outputs, parsing
+from xvarscale.cli import console, options, outputs, parsing
 from xvarscale.storage.attached import ATTRIBUTE_PREFIX
 
 if TYPE_CHECKING:
@@ -27,7 +27,30 @@ _outputs = options.all_of(
     ),
     options.outputs("Write every score to this .nc, .zarr or .csv file."),
 )
+_events = {"parse": parsing.thresholds, "metavar": "[NAME=]LEVELS"}
+
+
+def _labels_or_regions(words: Sequence[str]) -> list[Any]:
+    """Names, among which a file or ``FILE:NAME`` is a field."""
+    fields = {word: parsing.Field.parse(word) for word in parsing.names(words)}
+    return [field if field.path and "." in word else word for word, field in fields.items()]
+
+
 _scores = options.all_of(
+    _option("--thresholds", **_events, help="Score the events above numbers, a FILE or FILE:NAME."),
+    _option("--edges", **_events, help="Score the categories between these."),
+    _option(
+        "--reference",
+        type=click.Choice(["climatology", "none"]),
+        help="What skill is measured against. cross-validate takes the climatology by default.",
+    ),
+    _option(
+        "--by",
+        parse=_labels_or_regions,
+        metavar="NAMES",
+        help="What scores keep: dims, lead, season, month, year, or regions in a FILE[:NAME].",
+    ),
+    _option("--confidence", type=float, help="Of the intervals; 0.95 by default."),
     _option("--scores", parse=parsing.names, metavar="NAMES", help="The scores, or 'all'."),
     _option("--quantiles", **_levels, help="For reliability and pinball loss, as in 0.1,0.9."),
     _option("--intervals", **_levels, help="For coverage and width, as in 0.5,0.9."),
@@ -59,21 +82,22 @@ def verify(
 
     path = scoring.pop("model", None)
     _check_outputs(
-        output, reading.input_files(forecast, pairing, opening) + reading.named_files(path)
+        output, reading.input_files(forecast, pairing, scoring, opening) + reading.named_files(path)
     )
     model = None if path is None else xvarscale.load(path)
     data, arguments = reading.open_training(forecast, pairing, opening)
     if model is None and any(ATTRIBUTE_PREFIX in field.attrs for field in data.values()):
         model = data.varscale.model
-    score = partial(data.varscale.verify, model=model, **arguments, **scoring)
-    results = [score(feature=[], sample=None)]
-    if pairing.get("feature", output["paths"] or output["figure"]):
+    score = partial(data.varscale.verify, model=model, **arguments, **_arguments(scoring, data))
+    results = [score(by=[], feature=[], sample=None)]
+    kept = scoring.get("by", pairing.get("feature"))
+    if kept or (kept is None and output["paths"] + output["figure"]):
         results.append(score())
 
     def draw(results: Sequence[xr.Dataset]) -> Any:
         return xvarscale.plot.summary(results[-1], model)
 
-    _report(results, bool(pairing.get("feature")), draw, output, running)
+    _report(results, bool(kept), draw, output, running)
 
 
 @click.command(cls=parsing.Verb)
@@ -90,8 +114,6 @@ def verify(
     help="Blocks of start times, 5 by default, or a label such as time.year.",
 )
 @_option("--forward", is_flag=True, help="Train only on what had verified when a fold starts.")
-@_option("--by", parse=parsing.names, metavar="NAMES", help="The dims that scores keep.")
-@_option("--confidence", type=float, help="Of the intervals; 0.95 by default.")
 @_scores
 @options.opening_both
 @options.dask
@@ -107,9 +129,11 @@ def cross_validate(
     """Compare the methods on start times that they have not seen."""
     from xvarscale.cli import reading
 
-    _check_outputs(output, reading.input_files(forecast, pairing, opening))
+    _check_outputs(output, reading.input_files(forecast, pairing, scoring, opening))
     data, arguments = reading.open_training(forecast, pairing, opening)
-    score = partial(data.varscale.cross_validate, **arguments, **fitting, **scoring)
+    score = partial(
+        data.varscale.cross_validate, **arguments, **fitting, **_arguments(scoring, data)
+    )
     results = [score(by=[])]
     if scoring.get("by", output["paths"]):
         results.append(score())
@@ -120,8 +144,44 @@ def cross_validate(
     _report(results, bool(scoring.get("by")), draw, output, running)
 
 
-def _check_outputs(output: Options, inputs: list[Path]) -> None:
+@click.command(cls=parsing.Verb)
+@click.argument("obs", nargs=-1, required=True, metavar="OBS...")
+@options.outputs("The .nc or .zarr file.", required=True)
+@_option("-q", "--q", parse=parsing.numbers, required=True, metavar="LEVELS", help="As in 0.1,0.9.")
+@_option("--groupby", metavar="LABEL", help="time.month, time.season or time.dayofyear.")
+@_option("--window", type=int, help="Take this many days or months around each.")
+@options.opening
+@options.dask
+def climatology(
+    obs: tuple[str, ...], output: Options, scoring: Options, opening: Options, running: Options
+) -> None:
+    """Write observed quantiles, to serve as thresholds or edges."""
+    from xvarscale.cli import reading
+    from xvarscale.cli.running import runner
+    from xvarscale.cli.streaming import write
 
+    outputs.check_suffixes(output["paths"], outputs.RESULT_SUFFIXES)
+    outputs.check_outputs(output["paths"], reading.input_files(obs, opening), output["overwrite"])
+    result = xvarscale.climatology(reading.open_forecasts(obs, opening), **scoring)
+    with runner(**running) as dask, outputs.drafts(output["paths"], output["overwrite"]) as drafts:
+        write(dict.fromkeys(drafts, result), dask)
+
+
+def _arguments(scoring: Options, data: xr.Dataset) -> dict[str, Any]:
+    """The options of the scores, as Python takes them."""
+    from xvarscale.cli.reading import with_fields
+
+    arguments = with_fields(scoring, data)
+    if arguments.get("reference") == "none":
+        arguments["reference"] = None
+    if "by" in arguments:
+        arguments["by"] = [
+            data[x] if isinstance(x, str) and x in data.data_vars else x for x in arguments["by"]
+        ]
+    return arguments
+
+
+def _check_outputs(output: Options, inputs: list[Path]) -> None:
     outputs.check_suffixes(output["paths"], outputs.RESULT_SUFFIXES)
     outputs.check_suffixes(output["figure"], (".png", ".pdf", ".svg"))
     outputs.check_outputs(output["paths"] + output["figure"], inputs, output["overwrite"])
@@ -140,12 +200,15 @@ def _report(
     from xvarscale.cli import spreadsheets, tables
     from xvarscale.cli.running import runner
     from xvarscale.cli.streaming import write
+    from xvarscale.verbs.cross_validate import with_summary
 
     files, figures = output["paths"], output["figure"]
     with runner(**running) as dask:
-        results = dask.compute("scoring", *results)
+        results = [with_summary(scores) for scores in dask.compute("scoring", *results)]
         for scores in results if show_cells else results[:1]:
             tables.show_scores(scores)
+        for line in results[0].attrs.get("summary", "").splitlines():
+            console.say(line)
         with outputs.drafts(files + figures, output["overwrite"]) as drafts:
             whole = results[-1]
             rows = {"forecast", "variable", *whole["count"].dims}

@@ -31,7 +31,7 @@ from xvarscale.settings import bounds_array
 from xvarscale.verbs.calibration import Calibration
 from xvarscale.verbs.fit import prepare_all
 from xvarscale.verbs.refitting import Refits
-from xvarscale.verbs.request import NO_CLIMATOLOGY, REFERENCE, Plan, Request, levels_of
+from xvarscale.verbs.request import NO_CLIMATOLOGY, Plan, Request, levels_of
 from xvarscale.verbs.results import check_dims, gathered, labelled
 from xvarscale.verbs.scoring import score
 
@@ -85,7 +85,7 @@ def cross_validate(
 
 def with_summary(result: xr.Dataset) -> xr.Dataset:
     """Say in an attribute whether any method beats the climatology, if the scores are computed."""
-    if is_lazy(result) or REFERENCE not in result["forecast"]:
+    if is_lazy(result) or PooledCRPSSkill.name not in result:
         return result
     names = [name for name in result["forecast"].values if name in METHODS]
     skill = result[list(PooledCRPSSkill(levels_of()).outputs)].sel(forecast=names).to_array("end")
