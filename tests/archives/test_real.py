@@ -85,7 +85,7 @@ def test_grib_control_and_perturbed_members_on_a_cluster(real_data, client):
         xr.testing.assert_equal(z.sel(number=expected.number), expected)
 
 
-@pytest.mark.parametrize("name", ["era5-levels-members.grib", "forecast_monthly_ukmo.grib"])
+@pytest.mark.parametrize("name", ["era5-levels-members.grib"])
 def test_grib_is_what_cfgrib_opens_and_gets_no_index_file(real_data, tmp_path, name):
     (path := tmp_path / name).write_bytes((real_data / "grib_ensembles" / name).read_bytes())
     xr.testing.assert_equal(open_archive(path), load_grib(path))
@@ -134,5 +134,7 @@ def test_grib_messages_on_another_grid_of_the_same_shape(real_data, tmp_path):
 
 def test_seasonal_grib_with_a_lead_per_month(real_data):
     path = real_data / "grib_ensembles/forecast_monthly_ukmo.grib"
-    options = {"time_dims": ["time", "forecastMonth"]}
+    monthly = load_grib(path, time_dims=["time", "forecastMonth"])
+    xr.testing.assert_equal(open_archive(path), monthly)
+    options = {"time_dims": ["time", "step"]}
     xr.testing.assert_equal(open_archive(path, grib_options=options), load_grib(path, **options))

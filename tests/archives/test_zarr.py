@@ -4,6 +4,7 @@ import numcodecs
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 
 from xvarscale import open_archive
 
@@ -53,6 +54,28 @@ def test_a_damaged_chunk_is_refused(tmp_path, damage):
     chunk.write_bytes(replacements[damage])
     with pytest.raises(ValueError, match=r"cannot read .*v\.zarr"):
         open_archive(path).v.compute()
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("kept", [slice(-1), slice(4000), slice(8)])
+def test_a_short_blosc_chunk_is_refused(tmp_path, zarr_format, kept):
+    """Blosc stores noise as it is, and then has nothing to stumble on."""
+    noise = np.random.default_rng(0).integers(0, 2**32, 2000, "u4")
+    codec = numcodecs.Blosc() if zarr_format == 2 else zarr.codecs.BloscCodec()
+    path, encoding = tmp_path / "v.zarr", {"v": {"compressors": [codec]}}
+    whole = xr.Dataset({"v": ("cell", noise)})
+    whole.to_zarr(path, zarr_format=zarr_format, encoding=encoding, consolidated=False)
+    xr.testing.assert_equal(open_archive(path), whole)
+    chunk = path / "v" / ("0" if zarr_format == 2 else "c/0")
+    chunk.write_bytes(chunk.read_bytes()[kept])
+    with pytest.raises(ValueError, match="cut short"):
+        open_archive(path).v.compute()
+
+
+def test_raw_values_may_begin_as_blosc_does(tmp_path):
+    whole = xr.Dataset({"v": ("cell", np.array([0x0102, 0, 0, 10**6], "<u4"))})
+    whole.to_zarr(tmp_path / "v.zarr", encoding={"v": {"compressors": None}}, consolidated=False)
+    xr.testing.assert_equal(open_archive(tmp_path / "v.zarr"), whole)
 
 
 def test_a_store_that_is_gone_is_not_all_gaps(tmp_path):

@@ -201,6 +201,34 @@ def test_an_undeclared_marker_is_not_an_observation(marker, attrs):
     assert marked[0] == np.float32(marker)
 
 
+@pytest.mark.parametrize("marker", [-999, -9999, 1e20])
+def test_an_undeclared_marker_is_not_a_member(marker):
+    clean = ENSEMBLE.copy()
+    clean.values.flat[::17] = np.nan
+    for forecast in (clean.fillna(marker), clean.fillna(marker).chunk(time=3)):
+        assert float(forecast.varscale.fit(TRUTH).theta) == pytest.approx(
+            float(clean.varscale.fit(TRUTH).theta)
+        )
+
+
+@pytest.mark.parametrize(
+    ("alias", "name", "is_same"),
+    [
+        ("sea_surface_elevation", "sea_surface_height_above_geoid", True),
+        ("sea_surface_elevation", "sea_surface_height_above_mean_sea_level", False),
+        ("sea_surface_wave_zero_upcrossing_period", "sea_surface_wave_mean_period", True),
+        ("snow_density", "surface_snow_density", True),
+    ],
+)
+def test_aliases_are_those_of_the_cf_table(alias, name, is_same):
+    fit = ENSEMBLE.assign_attrs(standard_name=alias).varscale.fit
+    if is_same:
+        assert fit(TRUTH.assign_attrs(standard_name=name)).theta == fit(TRUTH).theta
+    else:
+        with pytest.raises(ValueError, match="standard_name"):
+            fit(TRUTH.assign_attrs(standard_name=name))
+
+
 def test_a_marker_is_seen_before_its_units_change():
     marked, clean = with_gaps((TRUTH - 273).round().astype("i2"), -999)
     assert_as_clean(

@@ -133,6 +133,8 @@ def timing_of(array: xr.DataArray, holder: Holder) -> Timed:
 
 def statistics_of(attrs: Mapping) -> list[str]:
     """The CF cell methods over time, in the order in which they were applied."""
+    if attrs.keys().isdisjoint(("cell_methods", *TABLE["statistics"])):
+        return []
     text = re.sub(r"\(.*?\)", "", str(attrs.get("cell_methods", "")))
     if methods := [how for name, how in _TIME_METHOD.findall(text) if _TIME_NAME.search(name)]:
         return methods

@@ -32,7 +32,7 @@ def streamed(array: xr.DataArray, realization: str | None) -> xr.DataArray:
         The member dim, which no chunk splits.
     """
     variable = array.variable
-    if variable.chunks is not None or is_in_memory(variable):
+    if is_in_memory(variable) or variable.chunks is not None:
         return array
     variable = variable.copy(deep=False)  # the copy has its own cache
     if variable.nbytes > TARGET_BYTES:

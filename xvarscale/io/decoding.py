@@ -27,6 +27,7 @@ _NINES = (999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 99999.9, 999999, 999
 _NEGATED = (99, 99.9, 99.99, 8888, 32768, 9.99e8, 2147483647, 9e33, *_NINES, *_HUGE)
 _SELDOM_DATA = (*_HUGE, *(-marker for marker in _NEGATED))
 _MARKERS = (*_SELDOM_DATA, *_NINES)
+_NEVER_FORECAST = tuple(marker for marker in _SELDOM_DATA if abs(marker) >= 999)
 _CAPPED_AT_NINES = re.compile(r"\bvis|ceil|cloud.base", re.I)  # 9999 is "10 km or more"
 MOST_SURVEYED = 2**20  # values; a survey keeps Dask from fusing their read with their use
 _CORNER = 512  # values that a survey looks at
@@ -38,7 +39,7 @@ def readable(
 ) -> xr.DataArray:
     """Numbers backed by NumPy or Dask, unpacked, with NaN for what is missing.
 
-    A clean forecast comes back as it is, unread. Observations also lose undeclared markers.
+    A large, clean forecast comes back as it is, unread.
     """
     if array.dtype.kind not in "fiu":
         raise TypeError(
@@ -52,11 +53,9 @@ def readable(
     if has_fill or any(key in attrs for key in _PACKING_KEYS):
         array = _unpacked(array)
     if mask := masker(array, what):
-        data, dtype = array.data, float_type(array.dtype)
-        data = mask(data) if array.chunks is None else data.map_blocks(mask, dtype=dtype)
-        array = array.copy(deep=False, data=data)
+        array = array.copy(deep=False, data=_each_block(mask, array.data))
         array.attrs = {k: value for k, value in array.attrs.items() if k not in RANGE_KEYS}
-    if is_forecast or (data := without_undeclared(array)) is array.data:
+    if (data := _without_undeclared(array, is_forecast)) is array.data:
         return array
     return array.copy(deep=False, data=data)
 
@@ -144,9 +143,23 @@ def _may_be_data(
 def converted(variable: xr.Variable, scale: float, offset: float) -> xr.Variable:
     """``variable * scale + offset`` in float64, where never-written cells stay missing."""
     convert = functools.partial(_convert, scale=scale, offset=offset)
-    data = variable.data
-    data = convert(data) if variable.chunks is None else data.map_blocks(convert, dtype=np.float64)
-    return xr.Variable(variable.dims, data)
+    return xr.Variable(variable.dims, _each_block(convert, variable.data, dtype=np.float64))
+
+
+def _each_block(function: Callable, data: Any, *scalars: Any, dtype: Any = None) -> Any:
+    """Apply a function now, or to each Dask chunk, which all become floats as any may hold NaN."""
+    if isinstance(data, np.ndarray):
+        return function(data, *scalars)
+    import dask.array as da
+
+    meta, axes = np.empty((0,) * data.ndim, dtype or float_type(data.dtype)), (*range(data.ndim),)
+    operands = [part for scalar in scalars for part in (scalar, ())]
+    task = functools.partial(_as_type, meta.dtype, function)
+    return da.blockwise(task, axes, data, axes, *operands, meta=meta, align_arrays=False)
+
+
+def _as_type(dtype: np.dtype, function: Callable, *blocks: np.ndarray) -> np.ndarray:
+    return function(*map(np.asarray, blocks)).astype(dtype, copy=False)
 
 
 def _convert(block: np.ndarray, scale: float, offset: float) -> np.ndarray:
@@ -244,6 +257,8 @@ def float_type(dtype: np.dtype) -> np.dtype:
 
 def extremes(values: np.ndarray) -> tuple[float, float]:
     """The least and the greatest value but NaN. They clear most blocks, with no temporary."""
+    if 0 < values.size <= _SLAB:
+        return float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
     least, most = np.inf, -np.inf
     flags: Any = ["external_loop", "buffered", "zerosize_ok"]
     for slab in np.nditer(values, flags, buffersize=_SLAB):
@@ -261,25 +276,26 @@ def near_any(values: np.ndarray, spans: Iterable[tuple[float, float]]) -> np.nda
     return found
 
 
-def without_undeclared(array: xr.DataArray) -> Any:
-    """The data of observations, with NaN for -999 and its kin, whatever the chunks.
+def _without_undeclared(array: xr.DataArray, is_forecast: bool) -> Any:
+    """The data, with NaN for -999 and its kin, whatever the chunks.
 
-    Such a number is data if the first values reach at least half way to it from 0.
+    An observation is data if the first values reach at least half way to it from 0. A large
+    forecast is not searched, as that would be a second read of the ensemble.
     """
-    data, attrs = array.data, array.attrs
+    data, attrs, is_small = array.data, array.attrs, array.size <= MOST_SURVEYED
+    if is_forecast:
+        return _each_block(functools.partial(_without, _NEVER_FORECAST), data) if is_small else data
     is_degrees = is_temperature(attrs.get("units"))
-    is_surveyed = not is_degrees and array.size <= MOST_SURVEYED
-    markers = _MARKERS if is_degrees or is_surveyed else _SELDOM_DATA
+    markers = _MARKERS if is_degrees or is_small else _SELDOM_DATA
     if _CAPPED_AT_NINES.search(f"{array.name} {attrs.get('standard_name')}"):
         markers = tuple(marker for marker in markers if marker < 0 or marker in _HUGE)
-    mask = functools.partial(_without, markers)
-    reach = _survey(data) if is_surveyed else 0j
-    if isinstance(data, np.ndarray):
-        return mask(data, reach)
-    return data.map_blocks(mask, reach, meta=np.empty((0,) * data.ndim, float_type(data.dtype)))
+    if isinstance(data, np.ndarray) and not _is_any(data, markers).any():
+        return data  # which spares the survey
+    reach = [_survey(data)] if is_small and not is_degrees else []
+    return _each_block(functools.partial(_without, markers), data, *reach)
 
 
-def _without(markers: Iterable[float], values: np.ndarray, reach: Any) -> np.ndarray:
+def _without(markers: tuple[float, ...], values: np.ndarray, reach: Any = 0j) -> np.ndarray:
     """Mask the `markers` that lie far beyond the variable's `reach`."""
     missing = _is_any(values, markers)
     if missing.any():
@@ -306,5 +322,10 @@ def _reach(values: np.ndarray) -> np.ndarray:
     return np.array(complex(min(least, 0), max(most, 0)))
 
 
-def _is_any(values: np.ndarray, markers: Iterable[float]) -> np.ndarray:
-    return near_any(values, ((marker, ROUNDING * abs(marker)) for marker in markers))
+def _is_any(values: np.ndarray, markers: tuple[float, ...]) -> np.ndarray:
+    return near_any(values, _with_rounding(markers))
+
+
+@functools.cache
+def _with_rounding(markers: tuple[float, ...]) -> list[tuple[float, float]]:
+    return [(marker, ROUNDING * abs(marker)) for marker in markers]

@@ -209,7 +209,10 @@ def _open_zarr(path: Path, decode_times: bool) -> xr.Dataset:
     if not is_zarr_group(path):
         raise ValueError(f"it is a folder but no zarr store; name its files, as '{path}/*.nc'")
     needs_extra("zarr", "zarr", path)
+    from xvarscale.io.archive.zarr import CheckedStore
+
     # Consolidated metadata is optional, can be stale, and saves little on a local disk.
+    store = CheckedStore(path, read_only=True)
     return xr.open_dataset(
-        path, engine="zarr", consolidated=False, decode_times=decode_times, cache=False
+        store, engine="zarr", consolidated=False, decode_times=decode_times, cache=False
     )

@@ -18,6 +18,7 @@ from cfgrib.dataset import DATA_ATTRIBUTES_KEYS, GLOBAL_ATTRIBUTES_KEYS
 from cfgrib.messages import MISSING_VAUE_INDICATOR
 
 from xvarscale._compat import grib_messages, lazily_indexed
+from xvarscale.conventions.roles import TABLE
 from xvarscale.io.archive.attributes import GRIB_PARAMETER, STEP_RANGES
 from xvarscale.io.archive.mosaic import Box, StoredArray
 
@@ -61,10 +62,11 @@ def open_grib(path: Path, options: Mapping[str, Any]) -> list[xr.Dataset]:
     keys = [key for key in dict.fromkeys([*keys, *KIND_KEYS]) if key not in ignored]
     stream = cfgrib.FileStream(str(path), errors="raise")
     kinds, copies = defaultdict(list), Counter[tuple[Any, ...]]()
+    scanned = list(dict.fromkeys([*keys, "windowStart", "forecastMonth"]))
     own_keys = ["number", *wanted, *options.get("extra_coords", ())]
     try:
         with _FILE_LOCK:
-            for offset, header in _scan(stream, [*keys, "windowStart"], own_keys):
+            for offset, header in _scan(stream, scanned, own_keys):
                 if all(header[key] in values for key, values in wanted.items()):
                     copies[place := tuple(map(header.get, keys))] += 1
                     kinds[(*map(header.get, KIND_KEYS), copies[place])].append((offset, header))
@@ -101,6 +103,9 @@ def _laid_out(
 ) -> xr.Dataset:
     """Messages of one kind as an unread Dataset."""
     first = messages[0][1]
+    is_seasonal = first.get("dataType") in TABLE["statistics"]["GRIB_dataType"]
+    if is_seasonal and all(header["forecastMonth"] not in (UNDEFINED, 0) for _, header in messages):
+        options = {"time_dims": ("time", "forecastMonth"), **options}  # steps vary with the month
     rows = [(tuple(header.values()), [offset]) for offset, header in messages]
     index = cfgrib.FieldsetIndex(stream, list(first), field_ids_index=rows)
     decoding = options.keys() & inspect.signature(xr.decode_cf).parameters
