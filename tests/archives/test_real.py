@@ -85,8 +85,8 @@ def test_grib_control_and_perturbed_members_on_a_cluster(real_data, client):
         xr.testing.assert_equal(z.sel(number=expected.number), expected)
 
 
-@pytest.mark.parametrize("name", ["era5-levels-members.grib"])
-def test_grib_is_what_cfgrib_opens_and_gets_no_index_file(real_data, tmp_path, name):
+def test_grib_is_what_cfgrib_opens_and_gets_no_index_file(real_data, tmp_path):
+    name = "era5-levels-members.grib"
     (path := tmp_path / name).write_bytes((real_data / "grib_ensembles" / name).read_bytes())
     xr.testing.assert_equal(open_archive(path), load_grib(path))
     assert list(tmp_path.iterdir()) == [path]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -32,9 +32,11 @@ class BlockCall:
     case_dims: tuple[str, ...]
     realization: str | None
     description: dict[str, Any]  # the rest of the Source
+    steps: Mapping[int, Callable] = field(default_factory=dict)  # still to apply, by position
 
     def __call__(self, *values: Any, threads: int = 1) -> Any:
-        operands = dict(zip((*self.dims, *self.constants), values, strict=True))
+        ready = (self.steps[at](x) if at in self.steps else x for at, x in enumerate(values))
+        operands = dict(zip((*self.dims, *self.constants), ready, strict=True))
         for name, dims in self.dims.items():
             operands[name] = self._arrange(np.asarray(operands[name]), dims)
         own = {name: operands.pop(name, None) for name in ("values", "spread", "size")}
@@ -87,8 +89,13 @@ class Blocks:
         chunks = self._chunks()
         dims = tuple(chunks)
         meta = np.empty((0,) * len(dims), object)
-        arguments = self._chunked(chunks)
-        call = self._call(function)
+        arguments = list(self._chunked(chunks))
+        # Dask's own fusing of a step, such as masking gaps, costs more than that step does.
+        steps = {}
+        for at, data in enumerate(arguments[::2]):
+            if hasattr(data, "last_step"):
+                steps[at], arguments[2 * at] = data.last_step
+        call = replace(self._call(function), steps=steps)
         return da.blockwise(call, dims, *arguments, align_arrays=False, meta=meta, token=name), dims
 
     def _call(self, function: Callable[[Block], Any]) -> BlockCall:

@@ -155,7 +155,10 @@ def _each_block(function: Callable, data: Any, *scalars: Any, dtype: Any = None)
     meta, axes = np.empty((0,) * data.ndim, dtype or float_type(data.dtype)), (*range(data.ndim),)
     operands = [part for scalar in scalars for part in (scalar, ())]
     task = functools.partial(_as_type, meta.dtype, function)
-    return da.blockwise(task, axes, data, axes, *operands, meta=meta, align_arrays=False)
+    result = da.blockwise(task, axes, data, axes, *operands, meta=meta, align_arrays=False)
+    if not scalars:  # for `Blocks`, which takes this step in its own task
+        result.last_step = task, data
+    return result
 
 
 def _as_type(dtype: np.dtype, function: Callable, *blocks: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ mostly share a few patterns, so only the distinct ones are kept, as compressed b
 """
 
 import base64
+import functools
 import math
 import zlib
 from collections.abc import Iterable
@@ -268,11 +269,16 @@ def used_in_block(
     times = tuple(source.shape[axis] for axis in time_axes)
     places = tuple(size for axis, size in enumerate(source.shape) if axis not in time_axes)
     if not np.any(sums.sums.get("n_missing", 0)):
-        return _Block(np.zeros(times, int), [packed(np.ones(places, bool))], places)
+        return _Block(np.zeros(times, int), [_all_used(math.prod(places))], places)
     mask = np.moveaxis(_usable(source, observed, weight), time_axes, range(len(times)))
     rows, found = np.packbits(mask.reshape(math.prod(times), -1), axis=1), dict[bytes, int]()
     pattern = [found.setdefault(row.tobytes(), len(found)) for row in rows]
     return _Block(np.reshape(pattern, times), [zlib.compress(row, 1) for row in found], places)
+
+
+@functools.lru_cache(maxsize=16)
+def _all_used(places: int) -> bytes:
+    return packed(np.ones(places, bool))
 
 
 def _usable(source: Source, observed: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
