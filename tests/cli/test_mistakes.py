@@ -31,7 +31,6 @@ def contents():
         (FIT, "Missing option '-o'"),
         ("fit paired.nc -o m.nc", "--obs FILES or --target NAME"),
         ("fit -o m.nc --obs paired.nc paired.nc", "Missing argument 'FORECAST...'"),
-        (f"{FIT} -o m.nc --method best", "'nll', 'ratio', 'emos'"),
         (f"{FIT} -o m.nc --bounds 0", "as 0,none is"),
         (f"{FIT} -o m.nc --bounds 0,1 --bounds 0,2", "NAME=VALUE"),
         (f"{FIT} -o m.nc --sel time=2019 --sel time=2020", "twice"),
@@ -58,6 +57,7 @@ def test_usage(command, model, line, said):
     ("line", "said"),
     [
         ("fit 'none*.nc' --target obs -o m.nc", "no file matches none*.nc"),
+        ("fit paired.nc --target obs -o m.nc --method best", "not 'best'"),
         ("fit notes.txt --target obs -o m.nc", "cannot read"),
         ("fit paired.nc --target truth -o m.nc", "Name them in --target"),
         ("fit paired.nc --obs paired.nc --target truth -o m.nc", "['t2m', 'obs']"),

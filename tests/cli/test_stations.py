@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from scipy.stats import norm
 
 import xvarscale
 
@@ -181,3 +182,32 @@ def test_station_outputs_pass_the_cf_checker(command, model, cf_errors, verb):
     else:
         command(f"apply model.nc forecasts {PREPARE} --product {verb} -o out.nc")
     assert not cf_errors("out.nc")
+
+
+def test_a_folder_of_grib_totals_gives_probabilities_at_stations(command):
+    eccodes = pytest.importorskip("eccodes")
+    rng, days = np.random.default_rng(0), pd.date_range("2020-01-01", periods=13)
+    rain = rng.gamma(2, 3, len(days))
+    daily = np.stack([rain[:-1], rain[1:]], axis=1)[..., None] + rng.gamma(1, size=(12, 2, 5))
+    totals = (daily / 2).repeat(2, axis=1).cumsum(axis=1)
+    Path("grib").mkdir()
+    for (start, step, member), total in np.ndenumerate(totals):
+        message = eccodes.codes_grib_new_from_samples("regular_ll_sfc_grib2")
+        keys = {"productDefinitionTemplateNumber": 11, "paramId": 228228, "number": member}
+        keys |= {"dataDate": 20200101 + start, "dataTime": 0, "stepRange": f"0-{12 * step + 12}"}
+        for key, value in keys.items():
+            eccodes.codes_set(message, key, value)
+        eccodes.codes_set_values(message, np.full(eccodes.codes_get_size(message, "values"), total))
+        with Path(f"grib/{start}.grib2").open("ab") as file:
+            eccodes.codes_write(message, file)
+        eccodes.codes_release(message)
+    table = pd.DataFrame({"station": "a", "lat": 50.3, "lon": 10.2, "date": days, "rain": rain})
+    table.to_csv("gauges.csv", index=False)
+
+    line = f"calibrate grib --obs gauges.csv {PREPARE} --method ratio --threshold 5 -o p.csv"
+    assert command.attempt(line).code == 0
+    observed = np.stack([rain[:-1], rain[1:]], axis=1)
+    mean, spread = daily.mean(axis=2), daily.std(axis=2)
+    theta = np.sqrt(((observed - mean) ** 2).mean(axis=0) / (spread**2).mean(axis=0))
+    expected = norm.sf(5, mean, theta * spread)
+    np.testing.assert_allclose(pd.read_csv("p.csv").tp_exceedance, expected.ravel(), atol=1e-3)

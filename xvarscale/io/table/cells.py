@@ -182,5 +182,6 @@ def _year_first(text: pd.Series) -> pd.Series:
     worded = r"^\d{4}-\d\d?-\d\d? \d|[a-z]{3}.*\b\d{4}\b|\b\d{4}\W[a-z]{3}"
     rest = rest[rest.str.contains(worded, flags=re.I, na=False)]
     if len(rest):
-        times[rest.index] = pd.to_datetime(rest, format="mixed", utc=True, errors="coerce")
+        rest = pd.to_datetime(rest, format="mixed", utc=True, errors="coerce").dt.as_unit("us")
+        times = times.fillna(rest)
     return times + ends_day.astype(int) * pd.Timedelta(days=1)
