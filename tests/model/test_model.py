@@ -137,8 +137,21 @@ def test_the_repr_tells_what_was_left_out(ds):
     assert "step: 4, lat: 2, lon: 3" in text
 
 
+def test_the_notebook_repr_tells_where_the_fit_fell_back(ds):
+    assert "fitted by ratio" not in ds.varscale.fit("obs", method="nll")._repr_html_()
+    ds = ds.assign_coords(lat=[50, 60], lon=[1.5, 2.5, 3.5])
+    ds.obs.loc[{"lat": 60, "lon": 1.5}] = np.nan
+    one = {"time": 0, "step": 0, "lat": 0, "lon": 2}
+    ds.t2m[one] = ds.obs[one].item() + 1 + np.linspace(-0.01, 0.01, 11)
+    html = ds.varscale.fit("obs")._repr_html_()
+    assert "4 of 24 cells; lat: 60; lon: 1.5<" in html
+    assert "1 of 24 cells; step: 1 days; lat: 50; lon: 3.5<" in html
+
+
 def test_names_stay_text_in_reprs(ds):
     name = '<script>"\x1b[31m'
+    ds.obs[{"lat": 0}] = np.nan
+    ds = ds.assign_coords(lat=["<b>south", "north"])
     model = ds.rename(t2m=name, lat="<b>").varscale.fit("obs")
     assert "\x1b" not in repr(model)
     assert "&lt;script&gt;&quot;" in model._repr_html_()

@@ -5,26 +5,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-import xvarscale
 from xvarscale import plot
-
-plt.switch_backend("agg")
-
-
-@pytest.fixture(autouse=True)
-def _close_figures():
-    yield
-    plt.close("all")
-
-
-@pytest.fixture(scope="module")
-def ds():
-    return xvarscale.tutorial.ensemble(starts=40, lat=4, lon=5)
-
-
-@pytest.fixture(scope="module")
-def model(ds):
-    return ds.varscale.fit("obs")
 
 
 @pytest.fixture(scope="module")
@@ -141,6 +122,33 @@ def test_summary_of_each_real_forecast(real_data):
         assert {"Stddev factor θ", "Reliability"} <= {ax.get_title("left") for ax in figure.axes}
 
 
+def test_other_parameters_are_drawn_where_a_method_has_them(ds, scores):
+    model = ds.varscale.fit("obs", method="emos")
+    slope = model.parameters.slope
+    (mesh,) = plot.theta_map(model, "slope").collections
+    np.testing.assert_allclose(mesh.get_array(), slope.median("step"))
+    line = drawn(plot.theta_line(slope), "median")
+    np.testing.assert_allclose(line.get_ydata(), slope.median(["lat", "lon"]))
+    titles = {ax.get_title("left") for ax in plot.summary(scores, model).axes}
+    assert "Stddev factor θ" in titles
+    with pytest.raises(ValueError, match="slope"):
+        plot.theta_map(model, "gradient")
+
+
+@pytest.mark.parametrize(
+    ("units", "shown"),
+    [
+        ("m**3 s**-1", "m³ s⁻¹"),
+        ("kg m-2 s-1", "kg m⁻² s⁻¹"),
+        ("m^2/s2", "m²/s²"),
+        ("degC", "°C"),
+        ("1e-3 kg CO2", "1e-3 kg CO2"),
+    ],
+)
+def test_units_are_typeset(scores, units, shown):
+    assert plot.score(scores.assign_attrs(forecast_units=units)).get_ylabel() == f"CRPS ({shown})"
+
+
 def test_errors_say_what_to_do(ds, model, scores):
     with pytest.raises(ValueError, match="Select one start and one place"):
         plot.fan(ds, model)
@@ -148,5 +156,5 @@ def test_errors_say_what_to_do(ds, model, scores):
         plot.reliability(ds.varscale.verify("obs", scores="crps"))
     with pytest.raises(ValueError, match="cross_validate"):
         plot.gains(scores)
-    with pytest.raises(ValueError, match="theta_line"):
+    with pytest.raises(ValueError, match="Give x= and y="):
         plot.theta_map(ds.varscale.fit("obs", feature="step"))

@@ -62,6 +62,9 @@ class Auto(ratio.ThetaAlone):
         used = "ratio" if uses_ratio.all() else share
         return {"method": f"auto: {used}, as tiny spreads would decide an nll θ"}
 
+    def fallbacks(self, arrays: Arrays) -> dict[str, np.ndarray]:
+        return {"fitted by ratio": (arrays["uses_ratio"] == 1) & ~np.isnan(arrays["theta"])}
+
     def left_out(self, arrays: Arrays) -> dict[str, np.ndarray]:
         uses_nll = arrays["uses_ratio"] == 0
         own = {why: cases * uses_nll for why, cases in nll.left_out(arrays).items()}

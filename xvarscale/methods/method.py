@@ -99,6 +99,10 @@ class Method:
         """Lines for the repr. That of ``method`` replaces the name."""
         return {}
 
+    def fallbacks(self, arrays: Arrays) -> dict[str, np.ndarray]:
+        """For the repr, masks of the cells that its first choice did not fit, by what did."""
+        return {}
+
     def left_out(self, arrays: Arrays) -> dict[str, np.ndarray]:
         """Per cell, the cases that it did not use, by the reason."""
         return {"missing": arrays["n_missing"]}

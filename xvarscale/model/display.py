@@ -2,14 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from html import escape
 
 import numpy as np
+import pandas as pd
 
 from xvarscale.engine.deferred import is_lazy
 from xvarscale.model.bounds import bounds_in_force
 from xvarscale.model.fitted import Fitted
+
+_TRAINING = (
+    "cases",
+    "realization",
+    "moments",
+    "sample",
+    "feature",
+    "groupby",
+    "units",
+    "trained on",
+)
+_MOST_OPEN, _MOST_LABELS = 3, 6
+# Text inherits its colour and rules are translucent, so that any theme suits.
+_STYLE = """
+.xvs {max-width: 700px; line-height: 1.6}
+.xvs .xvs-head {padding: 6px 0 3px; margin-bottom: 4px; border-bottom: 1px solid #8886}
+.xvs .xvs-head, .xvs .xvs-soft {opacity: 0.7; font-weight: normal}
+.xvs summary {display: list-item; cursor: pointer}
+.xvs summary::marker {color: #888}
+.xvs .xvs-title {display: inline-block; min-width: 9em; font-weight: 500}
+.xvs > details > summary > .xvs-title {min-width: 10.2em; font-weight: bold}
+.xvs details > details {margin-left: 1.2em}
+.xvs details > dl {display: grid; grid-template-columns: 9.3em 1fr; margin: 0 0 4px 1.05em}
+.xvs details > dl > * {float: none; width: auto; margin: 0; padding: 0; overflow-wrap: anywhere}
+"""
 
 
 def as_text(fits: Mapping[str, Fitted]) -> str:
@@ -22,18 +48,72 @@ def as_text(fits: Mapping[str, Fitted]) -> str:
 
 
 def as_html(fits: Mapping[str, Fitted]) -> str:
-    """The notebook repr: a row per fact and a column per variable."""
-    facts = [describe(fit) for fit in fits.values()]
-    labels = dict.fromkeys(label for column in facts for label in column)
-    header = _row("th", "xvarscale.Model", fits)
-    body = "".join(_row("td", label, (f.get(label, "") for f in facts)) for label in labels)
-    return f"<table><thead>{header}</thead><tbody>{body}</tbody></table>"
+    """The notebook repr: sections that fold, in the page's own colours."""
+    header = _tag("div", "xvarscale.Model", "head")
+    variables = "".join(_variable(name, fit, len(fits)) for name, fit in fits.items())
+    return f'<div class="xvs"><style>{_STYLE}</style>{header}{variables}</div>'
 
 
-def _row(tag: str, label: str, cells: Iterable[str]) -> str:
-    left = 'style="text-align: left"'
-    texts = "".join(f"<{tag} {left}>{escape(printable(text))}</{tag}>" for text in cells)
-    return f"<tr><th {left}>{label}</th>{texts}</tr>"
+def _variable(name: str, fit: Fitted, among: int) -> str:
+    facts = describe(fit)
+    method = facts.pop("method")
+    training = {label: facts.pop(label) for label in _TRAINING if label in facts}
+    if is_lazy(fit.arrays):
+        facts |= {key: str(value) for key, value in fit.settings.options.items()}
+        if names := dict.fromkeys(name for name, *_ in fit.settings.predictors):
+            facts["predictors"] = ", ".join(names)
+        fallbacks, brief = {}, "not computed yet"
+    else:
+        fallbacks = _fallbacks(fit)
+        brief = "; ".join(fallbacks) or "none"
+    body = _section("Fitted", "", _list(facts), is_open=True)
+    body += _section("Fallbacks", brief, _list(fallbacks), is_open=bool(fallbacks))
+    body += _section(
+        "Training", training.get("trained on", ""), _list(training), is_open=among == 1
+    )
+    if among == 1:  # as for `Model.parameters`
+        arrays = fit.dataset()
+        body += _section("Parameters", f"({len(arrays)})", arrays._repr_html_(), is_open=False)
+    return _section(name, method, body, is_open=among <= _MOST_OPEN)
+
+
+def _section(title: str, brief: str, body: str, *, is_open: bool) -> str:
+    summary = f"<summary>{_tag('span', title, 'title')} {_tag('span', brief, 'soft')}</summary>"
+    return f"<details{' open' * is_open}>{summary}{body}</details>"
+
+
+def _list(facts: Mapping[str, str]) -> str:
+    rows = "".join(
+        _tag("dt", label, "soft") + _tag("dd", text, "text") for label, text in facts.items()
+    )
+    return f"<dl>{rows}</dl>"
+
+
+def _tag(tag: str, text: str, kind: str) -> str:
+    return f'<{tag} class="xvs-{kind}">{escape(printable(text))}</{tag}>'
+
+
+def _fallbacks(fit: Fitted) -> dict[str, str]:
+    """The cells that have no fit, or not the method's first choice, by the reason."""
+    masks = {"untrained": np.isnan(fit.arrays["theta"]), **fit.method.fallbacks(fit.arrays)}
+    masks = {why: np.broadcast_to(mask, fit.shape) for why, mask in masks.items()}
+    return {why: _where(fit, mask) for why, mask in masks.items() if mask.any()}
+
+
+def _where(fit: Fitted, mask: np.ndarray) -> str:
+    """How many cells, and their labels along each dim that narrows them down."""
+    parts = [f"{mask.sum():,} of {mask.size:,} cells"]
+    for axis, dim in enumerate(fit.settings.dims):
+        is_met = np.moveaxis(mask, axis, 0).reshape(mask.shape[axis], -1).any(1)
+        if not is_met.all():
+            index = fit.coords.indexes.get(dim, pd.RangeIndex(is_met.size))[is_met]
+            labels = [
+                f"{x:g}" if isinstance(x, float) else str(x).removesuffix(" 00:00:00")
+                for x in index[:_MOST_LABELS]
+            ]
+            more = f" and {len(index) - len(labels):,} more" * (len(index) > len(labels))
+            parts.append(f"{dim}: {', '.join(labels)}{more}")
+    return "; ".join(parts)
 
 
 def printable(text: str) -> str:

@@ -8,12 +8,11 @@ import numpy as np
 import xarray as xr
 
 from xvarscale.plot.scores import BINNED, forecasts, in_units, long_name, one_variable, pooled
-from xvarscale.plot.style import IDEAL, axes, legend, name_axes
+from xvarscale.plot.style import IDEAL, SQUARE, axes, name_axes, percent, unit_square
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_SQUARE = (4.4, 4.2)
 _LOG_RANGE = 30  # spreads that differ by more, as those of rain do, get logarithmic axes
 
 
@@ -31,21 +30,16 @@ def reliability(scores: xr.Dataset, *, ax: Axes | None = None) -> Axes:
         Where to draw; by default a new figure.
     """
     scores = pooled(one_variable(scores, "reliability"), ["reliability"])
-    ax = axes(ax, _SQUARE)
-    for forecast, look in forecasts(scores):
+    ax = axes(ax, SQUARE)
+    for forecast, look in forecasts(scores, "reliability"):
         ax.plot(forecast["quantile"].values, forecast["reliability"].values, **look)
-    ax.axline((0, 0), (1, 1), **IDEAL)
-    ax.set(xlim=(0, 1), ylim=(0, 1))
-    for axis in (ax.xaxis, ax.yaxis):
-        axis.set_ticks(np.linspace(0, 1, 5))
-        axis.set_major_formatter("{x:.0%}")
+    unit_square(ax)
     name_axes(ax, f"Reliability\n{long_name(scores)}", "forecast quantile", "observations below it")
-    legend(ax, loc="upper left")
     return ax
 
 
 def pit_histogram(scores: xr.Dataset, *, ax: Axes | None = None) -> Axes:
-    """Where the observations fall in the forecast Gaussian. Flat is honest; a U is too narrow.
+    """Where the observations fall in the forecast distribution. Flat is honest; a U is too narrow.
 
     The arguments are those of `reliability`.
     """
@@ -72,18 +66,19 @@ def _histogram(
     scores: xr.Dataset, name: str, edges: np.ndarray, title: str, label: str, ax: Axes | None
 ) -> Axes:
     scores, ax = pooled(scores, [name]), axes(ax)
-    for forecast, look in forecasts(scores):
+    drawn = list(forecasts(scores, name))
+    for forecast, look in drawn:
         shares, colour = forecast[name].values, look["color"]
         ax.stairs(shares, edges, baseline=None, color=colour, linewidth=1.8, label=look["label"])
-    ax.stairs(shares, edges, fill=True, color=colour, alpha=0.14)  # one only: fills mix to mud
+    if drawn:  # one only: fills mix to mud
+        ax.stairs(shares, edges, fill=True, color=colour, alpha=0.14)
     flat = 1 / (len(edges) - 1)
     ax.axhline(flat, **IDEAL)
     ax.set(xlim=edges[[0, -1]], ylim=(0, 1.08 * max(2 * flat, scores[name].fillna(0).max().item())))
-    ax.yaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    ax.yaxis.set_major_formatter(percent)
     ax.locator_params("y", nbins=5)
     ax.grid(False, axis="x")
     name_axes(ax, f"{title}\n{long_name(scores)}", label, "share of cases")
-    legend(ax, loc="upper center")
     return ax
 
 
@@ -95,11 +90,11 @@ def spread_error(scores: xr.Dataset, *, ax: Axes | None = None) -> Axes:
     `reliability`.
     """
     scores = pooled(one_variable(scores, *BINNED), BINNED)
-    ax = axes(ax, _SQUARE)
-    for forecast, look in forecasts(scores):
+    ax = axes(ax, SQUARE)
+    values = np.empty(0)
+    for forecast, look in forecasts(scores, BINNED[0]):
         filled = forecast.dropna("spread_bin", subset=BINNED)
-        ax.plot(*(filled[name].values for name in BINNED), **look)
-    values = np.concatenate([scores[name].values.ravel() for name in BINNED])
+        values = np.append(values, ax.plot(*(filled[x] for x in BINNED), **look)[0].get_xydata())
     positive = values[(values > 0) & (values < np.inf)]
     if positive.size:
         lowest, highest = positive.min(), positive.max()
@@ -112,5 +107,4 @@ def spread_error(scores: xr.Dataset, *, ax: Axes | None = None) -> Axes:
             axis.set_major_formatter("{x:g}")
     title = f"Spread against error\n{long_name(scores)}"
     name_axes(ax, title, in_units("spread", scores), in_units("RMSE", scores))
-    legend(ax, loc="lower right")
     return ax

@@ -19,6 +19,7 @@ _MOST_NAMES = 12
 _MOST_MARKERS = 24
 _LONGEST_NAME = 24
 _NAMES: dict[str | None, str] = {"lead": "lead time", "x": "x", "y": "y"}
+_SEASONS = ("DJF", "MAM", "JJA", "SON")
 _DEGREES = {"latitude": "°N", "longitude": "°E"}
 
 
@@ -42,9 +43,12 @@ class Abscissa(NamedTuple):
             order = np.argsort(values, kind="stable")
             is_continuous = is_lead or values.dtype.kind in "fM" or values.size <= _MOST_MARKERS
             return cls(order, values[order], label, None, is_continuous)
-        order = np.arange(values.size)
+        order = positions = np.arange(values.size)
         names = [literal(value, _LONGEST_NAME).removesuffix(" 00:00:00") for value in values]
-        return cls(order, order, label, names, is_lead)
+        if {*names} <= {*_SEASONS}:
+            order = np.argsort([_SEASONS.index(name) for name in names])
+        names = [names[index] for index in order]
+        return cls(order, positions, label, names, is_lead)
 
     def draw(self, ax: Axes, values: xr.DataArray, **look: Any) -> None:
         """Draw values over the dim: a line, with markers unless they would crowd it."""
@@ -62,12 +66,19 @@ class Abscissa(NamedTuple):
         else:
             ax.vlines(self.positions, *ends, linewidth=5, **look)
 
-    def set_ticks(self, ax: Axes) -> None:
+    def beside(self, place: int, among: int) -> Abscissa:
+        """Shifted so that the ranges of several forecasts stand side by side."""
+        if self.is_continuous or self.positions.dtype.kind == "M":
+            return self
+        return self._replace(positions=self.positions + 0.6 * ((place + 0.5) / among - 0.5))
+
+    def set_ticks(self, ax: Axes, most: int = _MOST_NAMES) -> None:
         """Show as many labels as fit, and no fractions of a whole number."""
         if self.names is not None:
-            step = -(-len(self.names) // _MOST_NAMES)
+            step = -(-len(self.names) // most)
             names = self.names[::step]
-            slant: Any = {"rotation": 40, "ha": "right"} if len("".join(names)) > 30 else {}
+            is_long = len("".join(names)) > 30 and max(map(len, names)) > 4
+            slant: Any = {"rotation": 40, "ha": "right"} if is_long else {}
             ax.set_xticks(self.positions[::step], names, **slant)
         elif self.positions.dtype.kind == "M":
             from matplotlib.dates import ConciseDateFormatter
@@ -116,7 +127,9 @@ def chosen_dim(data: xr.DataArray, dim: Hashable | None, what: str) -> Hashable:
     """The dim that the caller named, or else `line_dim`."""
     chosen = line_dim(data) if dim is None else dim
     if not data.dims:
-        raise ValueError(f"{what} is pooled over all cells. Keep a dim to plot, with feature=.")
+        raise ValueError(
+            f"{what} is pooled over all cells. Keep a dim to plot, with by= or feature=."
+        )
     if chosen not in data.dims:
         problem = "no lead time" if dim is None else f"no dim {dim!r}"
         raise ValueError(f"{what} has {problem}. Give dim= one of {list(data.dims)}.")

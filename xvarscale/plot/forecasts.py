@@ -16,7 +16,7 @@ from xvarscale.conventions.units import units_of
 from xvarscale.model import Model
 from xvarscale.model.selecting import variables_in
 from xvarscale.plot.coordinates import Abscissa
-from xvarscale.plot.style import CALIBRATED, RAW, axes, legend, literal, name_axes, with_units
+from xvarscale.plot.style import CALIBRATED, RAW, axes, literal, name_axes, with_units
 from xvarscale.verbs.products import quantile
 from xvarscale.verbs.request import levels_of
 
@@ -78,7 +78,6 @@ def fan(
     what = literal(forecast.values.attrs.get("long_name") or forecast.name)
     label = with_units(literal(forecast.name), units_of(forecast.values))
     name_axes(ax, f"Calibrated forecast\n{what}", x.label, label)
-    legend(ax, ncols=5, loc="upper center", bbox_to_anchor=(0.5, -0.16))
     return ax
 
 

@@ -6,31 +6,35 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import xarray as xr
 
 from xvarscale.model import Model
+from xvarscale.model.display import describe
 from xvarscale.model.model import fits_of
 from xvarscale.plot.calibration import pit_histogram, rank_histogram, reliability, spread_error
 from xvarscale.plot.coordinates import line_dim, map_coords
+from xvarscale.plot.events import reliability_diagram, roc
+from xvarscale.plot.lines import score, skill
 from xvarscale.plot.scores import (
     BINNED,
+    RELIABILITY,
+    ROC,
     by_variable,
     forecast_name,
     in_units,
     long_name,
     pooled,
 )
-from xvarscale.plot.skill import score
-from xvarscale.plot.style import literal, name_axes, pyplot
+from xvarscale.plot.style import legend_height, literal, pyplot, set_title
 from xvarscale.plot.theta import theta_line, theta_map
-from xvarscale.scores import SCORES
 from xvarscale.verbs.request import USUAL_INTERVAL
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure, SubFigure
 
 Panel = Callable[..., Any]
-_WIDTH, _ROW, _HEADING = 11, 3.1, 0.7  # inches
+_WIDTH, _ROW, _HEADING = 11, 3.4, 0.8  # inches
 _OVERALL = {
     "reliability": reliability,
     "pit_histogram": pit_histogram,
@@ -40,7 +44,7 @@ _OVERALL = {
 
 
 def summary(scores: xr.Dataset, model: Model | None = None) -> Figure:
-    """One figure: θ, CRPS by lead, reliability, histograms, and spread against error.
+    """One figure: parameters, CRPS and skill by lead, reliability, histograms, spread, events.
 
     It has the panels that the scores and the model allow, under a line of pooled scores. Several
     variables get a block each.
@@ -50,9 +54,9 @@ def summary(scores: xr.Dataset, model: Model | None = None) -> Figure:
     scores
         From ``verify`` or ``cross_validate``.
     model
-        Adds its θ: as a map if it has places, and against lead time.
+        Adds its main parameters: as maps if it has places, or against lead time.
     """
-    blocks = [_block(part, _theta_for(part, model)) for part in by_variable(scores)]
+    blocks = [_block(part, _model_for(part, model)) for part in by_variable(scores)]
     heights = [_HEADING + _ROW * _shape(len(panels))[0] for _, _, panels in blocks]
     figure = pyplot().figure(figsize=(_WIDTH, sum(heights)), layout="constrained")
     figure.get_layout_engine().set(w_pad=0.12, h_pad=0.08)
@@ -62,31 +66,59 @@ def summary(scores: xr.Dataset, model: Model | None = None) -> Figure:
     return figure
 
 
-def _theta_for(scores: xr.Dataset, model: Model | None) -> xr.DataArray | None:
+def _model_for(scores: xr.Dataset, model: Model | None) -> Model | None:
     if model is None:
         return None
-    return (model if len(fits_of(model)) == 1 else model[forecast_name(scores)]).theta.compute()
+    return (model if len(fits_of(model)) == 1 else model[forecast_name(scores)]).compute()
 
 
-def _block(scores: xr.Dataset, theta: xr.DataArray | None) -> tuple[str, str, list[Panel]]:
+def _main_parameters(model: Model | None) -> list[str]:
+    """Those of each cell to which the repr gives a line."""
+    if model is None:
+        return []
+    (fit,) = fits_of(model).values()
+    told = describe(fit)
+    return [name for name, kind in fit.method.parameters.items() if kind.per_cell and name in told]
+
+
+def _block(scores: xr.Dataset, model: Model | None) -> tuple[str, str, list[Panel]]:
     """A variable's title, its line of scores, and its panels."""
-    dim = line_dim(scores["count"])
-    scores = pooled(scores, (*SCORES, *BINNED), dim)  # so that lazy scores are computed once
+    dim, parameters = line_dim(scores["count"]), _main_parameters(model)
+    needed = ["crps", "crps_skill", "coverage", *_OVERALL, *BINNED, *RELIABILITY, *ROC]
+    scores = pooled(scores, needed, dim)  # so that lazy scores are computed once
     panels: list[Panel] = []
-    if theta is not None and map_coords(theta):
-        panels.append(partial(theta_map, theta))
-    if theta is not None and line_dim(theta) is not None:
-        panels.append(partial(theta_line, theta))
-    if "crps" in scores and dim is not None:
-        panels.append(partial(score, scores, dim=str(dim)))
+    if model is not None:
+        kinds: list[Panel] = [theta_map] * bool(map_coords(model.theta))
+        if line_dim(model.theta) is not None and not (kinds and len(parameters) > 1):
+            kinds.append(theta_line)
+        panels += [partial(kind, model, name) for name in parameters for kind in kinds]
+    if dim is not None:
+        lines = {"crps": score, "crps_skill": skill}
+        panels += [partial(lines[name], scores, dim=str(dim)) for name in lines if name in scores]
+    events = []
+    if "base_rate" in scores:  # of the middle one of this variable's thresholds
+        known = scores["base_rate"].notnull()
+        known = known.any([other for other in known.dims if other != "threshold"])
+        labels = np.atleast_1d(scores["threshold"])[np.atleast_1d(known)]
+        tables = {"probability_share": reliability_diagram, "hit_rate": roc}
+        events = [
+            partial(tables[name], scores, labels[len(labels) // 2])
+            for name in tables
+            if name in scores and len(labels)
+        ]
     names = [name for name in _OVERALL if name in scores]
-    if {"pit_histogram", "rank_histogram"} <= {*names} and len(panels + names) in (5, 7):
+    if {"pit_histogram", "rank_histogram"} <= {*names} and len(panels + names + events) in (
+        5,
+        7,
+        10,
+        13,
+    ):
         names.remove("pit_histogram")  # it would leave a gap in the grid
     panels += [partial(_OVERALL[name], scores) for name in names]
-    return long_name(scores), _headline(scores, theta), panels
+    return long_name(scores), _headline(scores, model), panels + events
 
 
-def _headline(scores: xr.Dataset, theta: xr.DataArray | None) -> str:
+def _headline(scores: xr.Dataset, model: Model | None) -> str:
     scores = pooled(scores, ["crps", "coverage"])
     names = [literal(name) for name in scores["forecast"].values]
 
@@ -95,14 +127,16 @@ def _headline(scores: xr.Dataset, theta: xr.DataArray | None) -> str:
         return ", ".join(f"{name} {text}" for name, text in zip(names, texts, strict=True))
 
     facts = [f"{scores['count'].item():,.0f} cases"]
-    if theta is not None and theta.size == 1:
-        facts.append(f"θ = {theta.item():.3g}")
+    if model is not None and model.theta.size == 1:
+        values = {name: model.parameters[name].item() for name in _main_parameters(model)}
+        facts.append(", ".join(f"{k.replace('theta', 'θ')} = {v:.3g}" for k, v in values.items()))
     if "crps" in scores:
         facts.append(f"{in_units('CRPS', scores)}: {each(scores['crps'], '#.3g')}")
-    if "coverage" in scores and len(names) <= 2:  # more would not fit on the line
+    if "coverage" in scores and len(names) <= 3:  # more would not fit
         inside = scores["coverage"].sel(interval=USUAL_INTERVAL, method="nearest")
         facts.append(f"in the {100 * inside.interval.item():g}% interval: {each(inside, '.0%')}")
-    return "   ·   ".join(facts)
+    line = "   ·   ".join(facts)
+    return line if len(line) <= 135 else "\n".join(line.rsplit("   ·   ", 1))
 
 
 def _shape(panels: int) -> tuple[int, int]:
@@ -114,9 +148,10 @@ def _draw(figure: SubFigure, title: str, headline: str, panels: list[Panel]) -> 
     rows, columns = _shape(len(panels))
     heights = [_HEADING, _ROW * rows or 0.01]
     heading, body = figure.subfigures(2, squeeze=False, height_ratios=heights).flat
-    heading.text(0.012, 0.82, title, va="top", size="x-large", weight="bold")
-    heading.text(0.012, 0.34, headline, va="top")
-    for place, panel in enumerate(panels, 1):
-        ax = panel(ax=body.add_subplot(rows, columns, place))
-        first_line = ax.get_title("left").partition("\n")[0]  # the heading names the variable
-        name_axes(ax, first_line, ax.get_xlabel(), ax.get_ylabel())
+    heading.text(0.012, 0.88, title, va="top", size="x-large", weight="bold")
+    heading.text(0.012, 0.44, headline, va="top")
+    drawn = [draw(ax=body.add_subplot(rows, columns, n)) for n, draw in enumerate(panels, 1)]
+    for row in (drawn[first : first + columns] for first in range(0, len(drawn), columns)):
+        for ax in row:
+            first_line = ax.get_title("left").partition("\n")[0]  # the heading names the variable
+            set_title(ax, first_line, max(map(legend_height, row)))
