@@ -10,6 +10,7 @@ for name in (
     "emos",
     "verification",
     "files",
+    "grib",
     "preparing",
     "command",
 ):

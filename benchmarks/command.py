@@ -85,6 +85,9 @@ WITHOUT_PEER = {
     "update": "update earlier.nc {0} --target obs -o updated.nc --overwrite",
     "fit, emos": "fit {0} --target obs --method emos -o emos.nc --overwrite",
     "cross-validate": "cross-validate {0} --target obs",
+    "cross-fit": "cross-fit {0} --target obs -o crossed.nc --overwrite",
+    "apply, categories": "apply model.nc {0} --edges 278,284 -o out.nc --overwrite",
+    "verify, events": "verify {0} --target obs --model model.nc --scores brier --thresholds 280",
 }
 
 
@@ -145,6 +148,32 @@ def jobs(paths: Sequence[str]) -> Iterator[tuple[str, ...]]:
             yield job, size, f"{best_times(ours, repeats=1)[job]:.2f}", "", ""
 
 
+def floor_and_zlib(path: str) -> Iterator[tuple[str, ...]]:
+    """Members beside only copying the file, and from a compressed file to another."""
+    line, script = JOBS["apply, members"]
+    encoding = {"t2m": {"zlib": True, "complevel": 1, "chunksizes": (1, 1, 25, 90, 120)}}
+    with xr.open_dataset(path, chunks={"time": 4}, decode_timedelta=True) as ds:
+        ds.isel(time=slice(48)).to_netcdf("zlib.nc", encoding=encoding)
+    copying = (
+        "import os, shutil, sys, xarray; os.fsync(os.open(shutil.copy(sys.argv[1], 'copy.nc'), 0))"
+    )
+    for job, source, peer in (
+        ("members, beside starting and copying", path, copying),
+        (
+            "members, zlib in and out",
+            "zlib.nc",
+            script.replace('"peer.nc"', f'"peer.nc", {encoding=}'),
+        ),
+    ):
+        rivals = {
+            "ours": partial(execute, [*COMMAND, *line.format(source).split()]),
+            "peer": partial(execute, [sys.executable, "-c", peer, source]),
+        }
+        ours, theirs = best_times(rivals, repeats=1).values()
+        size = f"{Path(source).stat().st_size / 1e6:,.0f} MB"
+        yield job, size, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.2f}×"
+
+
 def main() -> None:
     megabytes = float(sys.argv[1]) if sys.argv[1:] else 1000
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
@@ -155,6 +184,7 @@ def main() -> None:
         print_table(["start", "seconds"], starts())
         header = ["job", "file", "xvarscale, s", "xarray script, s", "speed-up"]
         print_table(header, jobs(["small.nc", "large.nc"]))
+        print_table(header, floor_and_zlib("large.nc"))
 
 
 if __name__ == "__main__":

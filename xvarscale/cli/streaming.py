@@ -67,9 +67,20 @@ def write(datasets: Mapping[Path, xr.Dataset], runner: Runner) -> None:
 
 @contextmanager
 def _netcdf(dataset: xr.Dataset, path: Path, pending: ArrayWriter) -> Iterator[None]:
+    dataset = _for_netcdf(with_cf_metadata(dataset))
+    is_compressed = any(
+        one.chunks and one.encoding.get("zlib") for one in dataset.variables.values()
+    )
+    unwritten = ArrayWriter() if is_compressed else pending
     with _new_file(path) as store, flushing(path):
         with _writing():
-            _for_netcdf(with_cf_metadata(dataset)).dump_to_store(store, writer=pending)
+            dataset.dump_to_store(store, writer=unwritten)
+        if not is_compressed:
+            yield
+            return
+    from xvarscale.cli.deflating import reopened
+
+    with flushing(path), reopened(path, unwritten, pending):
         yield
 
 
