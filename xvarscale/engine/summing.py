@@ -61,7 +61,7 @@ def in_pieces(cases: Cases, operands: Operands) -> Iterator[tuple[Any, Cases, Op
     Each comes with its slice of one dim, which is empty if there is one piece.
     """
     sizes = {dim: cases.forecast.values.sizes[dim] for dim in cases.feature}
-    count = math.prod(sizes.values()) // (4 * cores() * TILE)
+    count = math.prod(sizes.values()) // (2 * cores() * TILE)
     if count < 2 or Blocks(cases, operands).is_lazy:
         yield {}, cases, operands
         return

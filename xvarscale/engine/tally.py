@@ -40,7 +40,7 @@ class Sums(NamedTuple):
 
 # Given a slab: each case's weight, then for each `Sums` its terms by name, each of which is given
 # for one or more forecasts. A list of weights has those of each forecast.
-Terms = Callable[[Block], tuple[Any, Sequence[Iterable[tuple[str, Sequence[Term]]]]]]
+Terms = Callable[[Block], tuple[Any, Iterable[Iterable[tuple[str, Sequence[Term]]]]]]
 
 
 def tally(

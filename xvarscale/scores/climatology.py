@@ -76,14 +76,15 @@ class Climatology(Distribution):
 
 @driver
 def _count_up_to(out: Any, samples: Any, column: Any, size: Any, x: Any) -> None:
-    """By bisection."""
+    """By bisection, of all cases in step."""
+    left = len(samples)
+    while left:
+        step = (left + 1) // 2
+        for i in range(len(out)):
+            out[i] += step * (samples[int(out[i]) + step - 1, column[i]] <= x[i])
+        left -= step
     for i in range(len(out)):
-        count, left = 0, len(samples)
-        while left > 1:
-            half = left // 2
-            count += half * (samples[count + half - 1, column[i]] <= x[i])
-            left -= half
-        out[i] = min(count + (samples[count, column[i]] <= x[i]), size[i])
+        out[i] = min(out[i], size[i])
 
 
 @driver

@@ -47,17 +47,17 @@ class RankHistogram(Score):
 def _compared(case: Scored) -> np.ndarray:
     """Each case's fair CRPS, and its members below the observation and equal to it."""
     if case.is_raw or case.of_members.stretches_members:
-        return case.rivals[0].once(_of_stretched)[case]
+        return case.rivals[0].once(_of_stretched)[case.rivals.index(case)]
     members = np.empty_like(case.block.source.values, np.result_type(case.block.source.values, "f"))
     case.of_members.members(case.block, members, exchangeable=True)
     return compare_members(case.block.with_members(members), [_AS_THEY_ARE])[0]
 
 
-def _of_stretched(raw: Scored) -> dict[Scored, np.ndarray]:
+def _of_stretched(raw: Scored) -> dict[int, np.ndarray]:
     """Stretching keeps the members' order, so one sort serves all forecasts that do no more."""
-    block, stretches = raw.block, {raw: _AS_THEY_ARE}
-    for rival in raw.rivals[1:]:
+    block, stretches = raw.block, {0: _AS_THEY_ARE}
+    for index, rival in enumerate(raw.rivals):
         if (form := rival.of_members) is not None and form.stretches_members:
             factor = np.where(block.variance > 0, form.scale / raw.distribution.scale, 1)
-            stretches[rival] = form.location - factor * block.mean, factor, form.lower, form.upper
+            stretches[index] = form.location - factor * block.mean, factor, form.lower, form.upper
     return dict(zip(stretches, compare_members(block, list(stretches.values())), strict=True))

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.align.folds import find_folds
+from xvarscale.align.folds import Folds, find_folds
 from xvarscale.align.forecasts import as_names
 from xvarscale.align.thresholds import thresholds_in
 from xvarscale.cases import Cases
@@ -70,11 +70,10 @@ def cross_validate(
     for (cases, own), plan in zip(trainings, plans, strict=True):
         split = cases.once("folds", partial(find_folds, cases, folds, forward))
         rivals = {"constant": Constant(own[0].settings)} | dict(zip(names, own, strict=True))
-        refits = Refits.of(as_moments(cases), split, own)
         levels = replace(plan.scores[0].levels, folds=split.labels)
         kinds = [CRPS, *map(type, plan.scores), CRPSGain, *[PooledCRPSSkill] * bool(plan.record)]
         plan = replace(plan, scores=[kind(levels) for kind in dict.fromkeys(kinds)])
-        results[cases.forecast.name] = _validate(cases, refits, rivals, plan)
+        results[cases.forecast.name] = _validate(cases, split, rivals, plan)
     description = f"{folds} blocks" if not isinstance(folds, str) else folds
     description += ", forward in time" if forward else ""
     result = gathered(results, "cross_validate")
@@ -104,14 +103,15 @@ def with_summary(result: xr.Dataset) -> xr.Dataset:
     return result.assign_attrs(summary="\n".join(lines))
 
 
-def _validate(cases: Cases, refits: Refits, rivals: dict[str, Method], plan: Plan) -> xr.Dataset:
+def _validate(cases: Cases, folds: Folds, rivals: dict[str, Method], plan: Plan) -> xr.Dataset:
     settings, (cells, shape) = rivals["constant"].settings, cases.parameter_cells
     confidence, has_reference = plan.scores[0].levels.confidence, bool(plan.record)
     check_dims(cases.forecast.name, plan, cases.feature, _THETAS)
     cell_shape = shape[len(shape) - len(cases.feature) :]
     cell = xr.Variable(cases.feature, np.arange(math.prod(cell_shape)).reshape(cell_shape))
+    refits = Refits.of(as_moments(cases), folds, list(rivals.values())[1:])
     bounds = later(partial(_bounds, settings), refits.survey())
-    operands = {"fold": refits.folds.codes, "bounds": bounds}
+    operands = {"fold": folds.codes, "bounds": bounds}
     calibrations, thetas = [], []
     for name, method in rivals.items():
         calibrations.append(
@@ -125,7 +125,8 @@ def _validate(cases: Cases, refits: Refits, rivals: dict[str, Method], plan: Pla
     fitted = later(_together, *(operands[calibration.key] for calibration in calibrations))
     counted = replace(refits.cases, predictors=refits.cases.predictors | _counts(cases, plan))
     waiting = set_aside(counted, until=fitted)
-    variables = score(waiting, plan, calibrations, [], operands, refits.folds.codes)
+    del refits, thetas  # by day of year, their sums outweigh the result
+    variables = score(waiting, plan, calibrations, [], operands, folds.codes)
     for name in _THETAS:
         values = pick(limits, name, (1 + len(rivals) + has_reference, *shape))
         variables[name] = xr.Variable(("forecast", *settings.dims), values)

@@ -58,7 +58,6 @@ def labelled(
             "units": ("1", units, squared(units))[outputs[name].power],
         }
         variable.attrs = {key: value for key, value in about.items() if value is not None}
-    scores = xr.Dataset(variables)
     coords = cells.to_dataset().drop_vars([*axes, *outputs], errors="ignore").copy()
     for coord in coords.variables.values():
         coord.attrs = {key: value for key, value in coord.attrs.items() if key not in _REFERENCES}
@@ -68,15 +67,12 @@ def labelled(
     }
     for dim in (dim for dim, axis in axes.items() if axis.power and units):
         own[dim][2]["units"] = units
-    return (
-        scores.assign_coords(own)
-        .assign_coords(coords.coords)
-        .assign_attrs(
-            forecast_name=forecast.name,
-            forecast_long_name=str(attrs.get("long_name") or forecast.name),
-            forecast_units=units or "",
-        )
-    )
+    names = {
+        "forecast_name": forecast.name,
+        "forecast_long_name": str(attrs.get("long_name") or forecast.name),
+        "forecast_units": units or "",
+    }
+    return xr.Dataset(variables, coords.assign_coords(own).coords, names)
 
 
 def _on_common_dims(results: Mapping[str, xr.Dataset]) -> dict[str, xr.Dataset]:

@@ -81,7 +81,7 @@ class Scoring:
             rivals.append(Scored(slab, climatology, rivals))
         return rivals, weights
 
-    def _terms(self, slab: Block) -> tuple[list[np.ndarray], list[Any]]:
+    def _terms(self, slab: Block) -> tuple[list[np.ndarray], Iterator[Any]]:
         rivals, weights = self.forecasts(slab)
 
         def terms(keeps: str) -> Iterator[tuple[str, list[Term]]]:
@@ -95,7 +95,11 @@ class Scoring:
                 yield from ((name, [one[name] for one in each]) for name in each[0].keys() - done)
                 done |= set(each[0])
 
-        return weights, [terms(keeps) for keeps in self.keeps]
+        def kinds() -> Iterator[Any]:
+            yield from map(terms, self.keeps)
+            rivals.clear()  # they refer to each other, and would keep their arrays until collected
+
+        return weights, kinds()
 
 
 def score(
@@ -137,6 +141,7 @@ def score(
                 pooled[keeps].append(totals.part(index).pooled())
             else:
                 _place(variables, outputs(keeps, labels, totals.part(index)), where, cases)
+        del totals
     for keeps, (first, *others) in pooled.items():
         total = combine([each.content for each in (first, *others)]) if others else first.content
         variables |= outputs(keeps, {}, replace(first, content=total))
@@ -200,3 +205,4 @@ def _fill_stddevs(scoring: Scoring, slab: Block, *outputs: np.ndarray) -> None:
     rivals, weights = scoring.forecasts(slab)
     for out, rival, weight in zip(outputs, rivals, cycle(weights)):
         out[...] = np.where(weight > 0, rival.moments[1], np.nan)
+    rivals.clear()
