@@ -128,3 +128,26 @@ def test_chunks_and_dim_order_change_nothing(by):
         lazy = other.varscale.verify("obs", model, scores="all", **options)
     expected = ds.varscale.verify("obs", model, scores="all", **options)
     xr.testing.assert_allclose(lazy.compute(), expected, check_dim_order=False)
+
+
+def test_starts_stand_in_where_the_lead_has_no_unit():
+    ds = hindcast(0.5, years=6).rename(site="lead").assign_coords(lead=np.arange(4))
+    dated = hindcast(0.5, years=6)
+    found, expected = (
+        data.varscale.verify(
+            "obs",
+            edges=xvarscale.climatology(data.obs, [0.3, 0.7], groupby="time.month"),
+            reference="climatology",
+        )
+        for data in (ds, dated)
+    )
+    np.testing.assert_allclose(found.rps_skill, expected.rps_skill)
+
+
+def test_years_may_be_numbers():
+    ds = hindcast(0.5).isel(time=slice(None, None, 12))
+    found, expected = (
+        data.varscale.verify("obs", reference="climatology").crps_skill
+        for data in (ds.assign_coords(time=ds.time.dt.year.astype("f4")), ds)
+    )
+    xr.testing.assert_allclose(found, expected)

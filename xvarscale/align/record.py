@@ -8,11 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from xvarscale.align.periods import sample_times
 from xvarscale.cases import Cases
 from xvarscale.conventions.calendars import DAY_MS, NO_STAMP, calendar_of, stamps
 from xvarscale.conventions.coordinates import Labels
 
-YEAR = 12 * 31 * DAY_MS  # as `stamps` counts
+DAYS = 12 * 31  # in a year, as `stamps` counts
+YEAR = DAYS * DAY_MS
 PERIODS = 36  # thirds of a month. A climatology takes its own and the one on either side.
 MOST_VALUES = 256  # fair scores do not depend on their number
 BLOCKS = 10  # of time, for confidence limits
@@ -56,8 +58,11 @@ def time_dims(labels: Labels, valid: xr.Variable) -> tuple[Hashable, ...]:
 
 
 def find_record(cases: Cases) -> Record | None:
-    """None if the cases have no dates, or most have no other year."""
-    valid = cases.valid_time
+    """None if the cases have no dates, or most have no other year.
+
+    Where the lead has no unit, the starts stand in for the valid times.
+    """
+    valid = sample_times(cases) if cases.valid_time is None else cases.valid_time
     if valid is None or not valid.ndim or (times := _stamps(valid.values)) is None:
         return None
     dims = time_dims(Labels.of(cases.forecast.values, cases.forecast.name), valid)
@@ -88,7 +93,7 @@ def _stamps(times: np.ndarray) -> np.ndarray | None:
     if calendar_of(times):
         return stamps(times)
     are_years = times.dtype.kind in "iuf" and ((times > 1500) & (times < 2500)).all()
-    return np.round(times * float(YEAR)).astype(np.int64) if are_years else None
+    return np.round(times.astype(float) * DAYS).astype(np.int64) * DAY_MS if are_years else None
 
 
 def _pools(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

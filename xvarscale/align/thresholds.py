@@ -18,6 +18,7 @@ from xvarscale.conventions.calendars import calendar_of
 from xvarscale.conventions.units import conversion_between
 
 TIMES_OF_YEAR = ("month", "season", "dayofyear")
+OF_START = "start_"  # before one of those, for the date of the start
 _SEVERAL = ("quantile", "threshold", "edge", "category_edge")
 
 
@@ -91,7 +92,7 @@ def find_thresholds(given: Any, forecast: Forecast, argument: str, valid: Any = 
         given = given.drop_vars(str(member))
     own = [str(dim) for dim in given.dims if dim not in values.dims]
     several = next((dim for dim in own if dim in _SEVERAL or dim.endswith("_threshold")), None)
-    season = next((dim for dim in own if dim in TIMES_OF_YEAR), None)
+    season = next((dim for dim in own if dim.removeprefix(OF_START) in TIMES_OF_YEAR), None)
     # Aligning keeps the order of the forecast's dims, so it is lent the thresholds' own.
     lent = {dim: f"varscale_{role}" for dim, role in ((several, "level"), (season, "time")) if dim}
     bare = given.drop_vars([name for name in given.coords if lent.keys() & given[name].dims])
@@ -104,6 +105,7 @@ def find_thresholds(given: Any, forecast: Forecast, argument: str, valid: Any = 
     field = field if (scale, offset) == (1, 0) else field * scale + offset
     time = None
     if season:
+        valid = times_of(forecast)[0] if season.startswith(OF_START) else valid
         time = _time_of_year(given[season], valid_dates(forecast, valid, season), argument)
     return Thresholds(field, time, several is None)
 
@@ -116,14 +118,15 @@ def valid_dates(forecast: Forecast, valid: Any, purpose: str) -> xr.DataArray:
         valid = times_of(forecast)[1]
     if valid is None or not calendar_of(valid.values):
         raise ValueError(
-            f"The {purpose} of {forecast.name!r} needs dates. Give it a coordinate `valid_time`."
+            f"The {purpose} of {forecast.name!r} needs its valid dates. Give its lead `units`, or "
+            "add a coordinate `valid_time`."
         )
     return xr.DataArray(valid)
 
 
 def _time_of_year(labels: xr.DataArray, dates: xr.DataArray, argument: str) -> xr.Variable:
     """Each case's position among the labels."""
-    field, known = str(labels.name), labels.to_index()
+    field, known = str(labels.name).removeprefix(OF_START), labels.to_index()
     wanted = getattr(dates.dt, field).values.ravel()
     if field == "dayofyear" and 366 not in known:
         wanted = np.minimum(wanted, 365)

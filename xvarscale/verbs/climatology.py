@@ -11,8 +11,8 @@ import xarray as xr
 
 from xvarscale.align.groups import find_groups, usual_window
 from xvarscale.align.record import time_dims
-from xvarscale.align.thresholds import TIMES_OF_YEAR, numbers
-from xvarscale.align.times import observed_times
+from xvarscale.align.thresholds import OF_START, TIMES_OF_YEAR, numbers
+from xvarscale.align.times import decoded, observed_times
 from xvarscale.cases import Data
 from xvarscale.conventions.calendars import calendar_of
 from xvarscale.conventions.coordinates import Labels
@@ -36,6 +36,7 @@ def climatology(obs: Data, q: Any, groupby: str | None = None, window: int | Non
         One probability, or a list that becomes the ``quantile`` dim.
     groupby
         ``"time.month"``, ``"time.season"`` or ``"time.dayofyear"``, of the date of the observation.
+        Where a lead has no unit, it is that of the start, along a dim such as ``start_month``.
     window
         With days of the year or months: each takes all within ``window // 2``. Days have a window
         of 31 by default.
@@ -71,22 +72,24 @@ def climatology(obs: Data, q: Any, groupby: str | None = None, window: int | Non
     return result if is_lazy(obs) else result.compute()
 
 
-def _times(obs: xr.Dataset | xr.DataArray) -> tuple[xr.Variable, tuple[Any, ...]]:
-    """When the observations were made, and the dims that run through the years."""
+def _times(obs: xr.Dataset | xr.DataArray) -> tuple[xr.Variable, tuple[Any, ...], str]:
+    """The observations' times, the dims that run through the years, and a prefix for starts."""
     labels = Labels.of(obs, "the observations")
-    times = observed_times(labels, labels)
+    times, prefix = observed_times(labels, labels), ""
+    if times is None and labels.roles.start in labels.coords:
+        times, prefix = decoded(labels.coords[labels.roles.start]), OF_START
     if times is None or not times.ndim:
         raise ValueError(
             f"None of the dims {list(obs.sizes)} of the observations has times. Give them a "
             "coordinate `time`, or use their own `quantile`."
         )
-    return times, time_dims(labels, times)
+    return times, time_dims(labels, times), prefix
 
 
 def _of_array(
     levels: np.ndarray, field: str | None, window: int | None, obs: xr.DataArray
 ) -> xr.DataArray:
-    times, dims = _times(obs)
+    times, dims, prefix = _times(obs)
     coords: dict[str, Any] = {"quantile": levels}
     belongs = xr.Variable("varscale_group", [True]) & times.notnull()
     if field:
@@ -96,6 +99,7 @@ def _of_array(
         dates = xr.DataArray(times.values[known], {"time": times.values[known]})
         groups = find_groups(dates, f"time.{field}", usual_window(f"time.{field}", window))
         table = np.zeros((len(groups.labels), *times.shape), bool)
+        field = prefix + field
         table[:, known], coords[field] = groups.membership().values, groups.labels
         belongs = xr.Variable(("varscale_group", *times.dims), table)
     values = readable(obs, None, f"the observations {obs.name!r}")
