@@ -13,11 +13,12 @@ import numpy as np
 import xarray as xr
 from scipy.stats import gmean, norm
 
-import xvarscale  # noqa: F401 (registers the accessor)
+import xvarscale
 from benchmarks.emos import fit_with_scipy
 from benchmarks.timing import print_table
 
 METHODS = ("nll", "ratio", "emos")
+LEVELS = (np.arange(100) + 0.5) / 100
 DEFAULT_FOLDER = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
@@ -36,6 +37,22 @@ def score(mean: xr.DataArray, stddev: xr.DataArray, observed: xr.DataArray) -> t
     )
     error, spread = error[seen], spread[seen]
     return crps(error, spread).mean(), np.mean(abs(error) <= norm.ppf(0.95) * spread)
+
+
+def at_observations(product: xr.Dataset, observed: xr.DataArray) -> np.ndarray:
+    """A product's first variable, with a row for each case that has an observation."""
+    values = next(iter(product.values())).transpose(*observed.dims, ...).values
+    return values[observed.notnull().values]
+
+
+def score_quantiles(test: xr.Dataset, model: xvarscale.Model) -> tuple[float, float]:
+    """The same for any distribution, with the CRPS as twice the mean pinball loss of 100 levels."""
+    observed = test.obs.values[test.obs.notnull().values]
+    product = test.varscale.quantile([*LEVELS, 0.05, 0.95], model, fallback="raw")
+    quantiles = at_observations(product, test.obs)
+    errors, (low, high) = observed[:, None] - quantiles[:, :-2], quantiles[:, -2:].T
+    covered = (low <= observed) & (observed <= high)
+    return 2 * np.mean(errors * (LEVELS - (errors < 0))), covered.mean()
 
 
 def moments(data: xr.Dataset) -> tuple[xr.DataArray, xr.DataArray]:
@@ -64,16 +81,19 @@ def held_out(path: Path, backward: bool = False) -> np.ndarray:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*Use method='ratio'")
             model = train.varscale.fit("obs", method=method, sample="time")
-        calibrated = test.varscale.transform(model, fallback="raw")
-        rows.append(score(calibrated.forecast_mean, calibrated.forecast_stddev, test.obs))
+        rows.append(score_quantiles(test, model))
     return np.array(rows)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    default = os.environ.get("XVARSCALE_DATA", DEFAULT_FOLDER)
+    parser.add_argument("folder", nargs="?", type=Path, default=default)
+    parser.add_argument("--backward", action="store_true", help="train on the later starts")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    default = os.environ.get("XVARSCALE_DATA", DEFAULT_FOLDER)
-    parser.add_argument("folder", nargs="?", type=Path, default=default)
-    parser.add_argument("--backward", action="store_true", help="train on the later starts")
+    add_arguments(parser)
     arguments = parser.parse_args()
     paired = arguments.folder / "paired"
     paths = sorted(paired.glob("*.nc"))

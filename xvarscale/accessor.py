@@ -53,6 +53,10 @@ class VarScaleAccessor(Generic[Data]):
         groupby: str | None = None,
         window: int | None = None,
         bounds: Bounds | Mapping[str, Bounds] | None = None,
+        predictors: Names = None,
+        distribution: str | None = None,
+        power: float | str | None = None,
+        harmonics: int | str | None = None,
         **options: Any,
     ) -> Model:
         """Fit a factor θ on the stddev, for each variable and feature cell.
@@ -72,8 +76,8 @@ class VarScaleAccessor(Generic[Data]):
         method
             ``"nll"`` is variance scaling. ``"ratio"`` matches the mean variance to the mean
             squared error. ``"auto"`` is variance scaling, except where a few tiny spreads would
-            decide θ, as with rain: there it is ``"ratio"``. ``"emos"`` also corrects the mean and
-            adds a variance floor.
+            decide θ, as with rain: there it is ``"ratio"``. ``"emos"`` also corrects the mean,
+            learns the seasons, and picks a distribution that is censored at the bounds.
         variables
             The forecasts to fit. By default, every variable with the member dim.
         mean, stddev, variance
@@ -97,6 +101,13 @@ class VarScaleAccessor(Generic[Data]):
         bounds
             Physical limits on the products, such as ``(0, None)``, or those by variable. By default
             they follow from the metadata and the observations.
+        predictors
+            For ``emos``: further variables or coordinates. One with a dim that the cases lack is
+            another ensemble, and gives its mean and spread.
+        distribution, power, harmonics
+            For ``emos``: ``"normal"``, ``"logistic"`` or ``"skewed"``; the power of the variable
+            that has it, from 1 down to 0 for a logarithm; and the most annual harmonics. By
+            default, or with ``"auto"``, each is chosen on starts that the candidates did not see.
 
         Examples
         --------
@@ -123,6 +134,10 @@ class VarScaleAccessor(Generic[Data]):
             groupby=groupby,
             window=window,
             bounds=bounds,
+            predictors=predictors,
+            distribution=distribution,
+            power=power,
+            harmonics=harmonics,
             **options,
         )
         return self._unless_lazy(model, target, weights, valid_time)

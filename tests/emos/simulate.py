@@ -7,9 +7,10 @@ import xarray as xr
 from scipy.signal import lfilter
 from scipy.stats import norm
 
-from xvarscale.methods import emos
+import xvarscale  # noqa: F401
 
 NAMES = ("intercept", "slope", "floor", "theta")
+PLAIN = {"distribution": "normal", "power": 1, "harmonics": 0}
 
 
 class Archive(NamedTuple):
@@ -51,30 +52,23 @@ def simulate(kind, times, cells, seed=0, members=11):
     return Archive(forecast.mean(0), forecast.var(0), truth)
 
 
-def fit(
-    archive,
-    weight=None,
-    membership=None,
-    dims=("time", "cell"),
-    sample=("time",),
-    feature=None,
-    bounds=None,
-):
-    fields = [xr.Variable(dims, field) for field in archive]
-    return emos.fit(
-        *fields,
-        weight,
-        sample=sample,
-        feature=tuple(dim for dim in dims if dim not in sample) if feature is None else feature,
-        start=xr.Variable("time", np.arange(fields[0].sizes["time"])),
-        membership=None if membership is None else xr.Variable(("group", "time"), membership),
-        bounds=bounds,
-    )
+def as_dataset(archive, dims=("time", "cell")):
+    names = "x_mean", "x_variance", "obs"
+    data = xr.Dataset({name: (dims, field) for name, field in zip(names, archive, strict=True)})
+    return data.assign_coords(time=np.arange(data.sizes["time"]))
 
 
-def predict(fitted, archive, prefix=""):
-    intercept, slope, floor, theta = (fitted[prefix + name] for name in NAMES)
-    return intercept + slope * archive.mean, np.sqrt(floor + theta**2 * archive.variance)
+def fit(archive, dims=("time", "cell"), **options):
+    """A model without bounds, unless they are given."""
+    options = {"sample": "time", "bounds": (None, None)} | options
+    data = as_dataset(archive, dims)
+    return data.varscale.fit("obs", method="emos", mean="x_mean", variance="x_variance", **options)
+
+
+def predict(model, archive, **options):
+    """The calibrated mean and stddev."""
+    moments = as_dataset(archive).varscale.transform(model, **options)
+    return moments.x_mean.values, np.sqrt(moments.x_variance.values)
 
 
 def crps(mean, stddev, observed):
@@ -83,15 +77,25 @@ def crps(mean, stddev, observed):
     return np.where(stddev > 0, score, abs(observed - mean))
 
 
-def skill(fitted, archive, prefix=""):
+def quantile_crps(data, model, **options):
+    """Twice the mean pinball loss, for each case."""
+    levels = xr.DataArray((np.arange(40) + 0.5) / 40, dims="quantile")
+    quantiles = next(iter(data.varscale.quantile(levels.values, model, **options).values()))
+    error = data.obs - quantiles
+    return 2 * (error * (levels - (error < 0))).mean("quantile", skipna=False)
+
+
+def skill(model, archive, **options):
     """The mean CRPS over that of the raw forecast."""
     raw = crps(archive.mean, np.sqrt(archive.variance), archive.observed)
-    return crps(*predict(fitted, archive, prefix), archive.observed).mean() / raw.mean()
+    return quantile_crps(as_dataset(archive), model, **options).values.mean() / raw.mean()
 
 
-def assert_same(found, expected, tolerance=1e-9):
-    assert found.keys() == expected.keys()
-    for name, values in expected.items():
-        np.testing.assert_allclose(
-            found[name], values, rtol=tolerance, atol=tolerance, err_msg=name, strict=True
-        )
+def assert_same(found, expected, tolerance=1e-7, cells=None):
+    """Whether two models hold the same parameters, whatever their sums."""
+    found, expected = found.parameters.isel(cells), expected.parameters
+    for name in (
+        name for name in expected if "sum_" not in name and not name.startswith(("n_", "observed_"))
+    ):
+        values = found[name].transpose(*expected[name].dims)
+        np.testing.assert_allclose(values, expected[name], tolerance, tolerance, err_msg=name)

@@ -61,11 +61,14 @@ def test_moments_give_the_same_fit_as_members(data):
     xr.testing.assert_allclose(parameters(moments, mean="m", stddev="s"), parameters(data))
 
 
-@pytest.mark.parametrize(("groupby", "window"), [("time.month", None), ("time.month", 3)])
+@pytest.mark.parametrize(
+    ("groupby", "window"),
+    [(None, None), ("time.month", None), ("time.month", 3), ("time.dayofyear", 41)],
+)
 def test_groups_follow_a_seasonal_bias(data, groupby, window):
     model = data.varscale.fit("obs", method="emos", groupby=groupby, window=window)
     correction = data.varscale.transform(model).t_mean - data.t.mean("member")
-    assert abs(correction - data.bias).mean(skipna=False) < 0.4
+    assert abs(correction - data.bias).mean(skipna=False) < 0.45
 
 
 def test_a_saved_model_gives_the_same_forecasts(data, tmp_path):

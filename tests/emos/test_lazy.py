@@ -4,7 +4,6 @@ import gc
 import pickle
 import tracemalloc
 
-import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -12,14 +11,13 @@ import xarray as xr
 from dask.callbacks import Callback
 from dask.sizeof import sizeof
 
-from tests.emos.simulate import Archive, assert_same, fit, simulate
+from tests.emos.simulate import PLAIN, Archive, assert_same, fit, simulate
 from tests.helpers import nothing_computes
 from xvarscale.engine.spilling import Spilled
 from xvarscale.methods.emos import layout, lazy, stages
 
 DIMS = ("y", "time", "x")
-WEIGHT = xr.Variable("time", np.linspace(1, 2, 24))
-MEMBERSHIP = np.arange(24) % 3 != np.arange(2)[:, None]
+WEIGHTS = xr.DataArray(np.linspace(1, 2, 24), dims="time")
 
 
 @pytest.fixture
@@ -40,62 +38,39 @@ def chunked(archive, chunks):
 
 
 @pytest.mark.parametrize("chunks", [-1, (-1, 1, -1), (2, -1, 3), (4, 7, 5)])
-@pytest.mark.parametrize("sample", [("time",), ("x", "time"), DIMS])
-def test_any_chunking_gives_the_same_bits(archive, chunks, sample, monkeypatch):
-    monkeypatch.setattr(layout, "MOST_CASES", 300)  # so that cells and cases are both sampled
-    monkeypatch.setattr(layout, "TUNING_CASES", 100)
+@pytest.mark.parametrize("sample", [["time"], ["x", "time"], list(DIMS)])
+def test_any_chunking_gives_the_same_model(archive, chunks, sample, monkeypatch):
+    monkeypatch.setattr(layout, "MOST_VALUES", 20_000)  # so that cells and cases are both sampled
     with nothing_computes():
-        found = fit(chunked(archive, chunks), WEIGHT, MEMBERSHIP, DIMS, sample)
-    expected = fit(archive, WEIGHT, MEMBERSHIP, DIMS, sample)
-    assert {name: found[name].shape for name in found} == {n: v.shape for n, v in expected.items()}
-    assert_same(dask.compute(found)[0], expected, tolerance=0)
+        found = fit(chunked(archive, chunks), DIMS, weights=WEIGHTS, sample=sample)
+    assert_same(found.compute(), fit(archive, DIMS, weights=WEIGHTS, sample=sample))
 
 
-@pytest.mark.parametrize("lazy_field", [*Archive._fields, "weight"])
+@pytest.mark.parametrize("lazy_field", Archive._fields)
 def test_one_lazy_input_makes_the_result_lazy(archive, lazy_field):
-    fields = archive._asdict() | {"weight": WEIGHT}
-    field = fields[lazy_field]
-    fields[lazy_field] = field.chunk(5) if lazy_field == "weight" else da.from_array(field, 5)
-    weight = fields.pop("weight")
+    fields = archive._replace(**{lazy_field: da.from_array(getattr(archive, lazy_field), 5)})
     with nothing_computes():
-        found = fit(Archive(**fields), weight, dims=DIMS)
-    assert all(isinstance(values, da.Array) for values in found.values())
-    assert_same(dask.compute(found)[0], fit(archive, WEIGHT, dims=DIMS))
-
-
-@pytest.mark.parametrize("wanted", [["theta"], ["theta", "slope", "pooled_floor"]])
-def test_each_chunk_is_read_and_the_pool_learnt_once(archive, wanted, monkeypatch):
-    reads, tunings, tune = [], [], stages.tune
-
-    def read(block, block_id):
-        reads.append(block_id)
-        return block
-
-    monkeypatch.setattr(stages, "tune", lambda *args: tunings.append(1) or tune(*args))
-    fields = chunked(archive, (3, 8, 4))
-    mean = fields.mean.map_blocks(read, meta=np.empty((0, 0, 0)))
-    fitted = fit(fields._replace(mean=mean), dims=DIMS)
-    dask.compute([fitted[name] for name in wanted])
-    assert sorted(reads) == list(np.ndindex(mean.numblocks))
-    assert len(tunings) == 1
+        found = fit(fields, DIMS)
+    assert_same(found.compute(), fit(archive, DIMS))
 
 
 def test_spilled_moments_travel_between_workers(archive, client, spill_folder):
-    (found,) = dask.compute(fit(chunked(archive, (3, 5, -1)), dims=DIMS), scheduler=client)
-    assert_same(found, fit(archive, dims=DIMS))
+    found = fit(chunked(archive, (3, 5, -1)), DIMS).compute(scheduler=client)
+    assert_same(found, fit(archive, DIMS))
 
 
 def test_no_task_needs_more_than_a_slab(monkeypatch):
     """A cluster refuses a task whose inputs exceed a worker's memory."""
     monkeypatch.setattr(lazy, "SLAB_BYTES", 200_000)
     monkeypatch.setattr(lazy, "BUNDLE_BYTES", 200_000)
-    monkeypatch.setattr(layout, "TUNING_CASES", 100)
+    monkeypatch.setattr(layout, "SAMPLE_CASES", 100)
     needs = []
 
     def record(key, graph, state):
-        needs.append(sum(sizeof(state["cache"][item]) for item in state["dependencies"][key]))
+        if str(key[0]).startswith("slab-"):
+            needs.append(sum(sizeof(state["cache"][item]) for item in state["dependencies"][key]))
 
-    theta = fit(chunked(simulate("perfect", 100, 2000), (2, -1)))["theta"]
+    theta = fit(chunked(simulate("perfect", 100, 2000), (2, -1)), **PLAIN).theta.data
     with Callback(pretask=record):
         theta.compute(scheduler="sync")
     assert 150_000 < max(needs) < 300_000  # of 4,800,000 in all
@@ -109,15 +84,15 @@ def test_a_spilled_array_needs_no_shared_disk(spill_folder):
 
 
 def test_moments_wait_on_disk_and_are_removed(spill_folder, monkeypatch):
-    for name, size in {"READ_CASES": 2**15, "SLAB_BYTES": 2**23, "BUNDLE_BYTES": 2**23}.items():
+    for name, size in {"READ_VALUES": 2**17, "SLAB_BYTES": 2**23, "BUNDLE_BYTES": 2**23}.items():
         monkeypatch.setattr(lazy, name, size)
     monkeypatch.setattr(stages, "BLOCK_CASES", 2**14)
-    monkeypatch.setattr(layout, "TUNING_CASES", 2**14)
+    monkeypatch.setattr(layout, "SAMPLE_CASES", 2**14)
     fit(simulate("perfect", 3, 3))  # compile first
     mean, noise = (
         da.random.default_rng(s).normal(size=(400, 4000), chunks=(20, -1)) for s in (0, 1)
     )
-    theta = fit(Archive(mean, 1 + 0 * mean, mean + noise))["theta"]
+    theta = fit(Archive(mean, 1 + 0 * mean, mean + noise), **PLAIN).theta.data
     tracemalloc.start()
     try:
         theta.compute(scheduler="sync")

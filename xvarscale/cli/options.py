@@ -107,12 +107,16 @@ method = fitting(
     metavar="NAME",
     help="auto, the default, is nll unless tiny spreads would decide θ, and then ratio. nll is "
     "variance scaling; ratio matches the variance to the squared error; emos also corrects the "
-    "mean.",
+    "mean, and picks a distribution.",
 )
 groups_and_bounds = all_of(
     fitting("--groupby", metavar="LABEL", help="A label with its own θ, as in time.month."),
     fitting("--window", type=int, help="Train each day or month on this many around it."),
     bounds("fitting"),
+    fitting("--predictors", parse=parsing.names, metavar="NAMES", help="More variables for emos."),
+    fitting("--distribution", metavar="NAME", help="For emos: normal, logistic or skewed."),
+    fitting("--power", type=float, help="For emos: from 1 down to 0, the logarithm."),
+    fitting("--harmonics", type=int, help="For emos: of the seasonal cycle; 0 for none."),
 )
 
 

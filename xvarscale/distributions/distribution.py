@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from xvarscale.distributions.tables import look_up
 from xvarscale.kernels.ranking import ranks
 
 if TYPE_CHECKING:
@@ -23,6 +25,8 @@ _NODES = 1 / (1 + np.exp(-np.pi * np.sinh(_STEPS)))
 _WEIGHTS = np.cosh(_STEPS) * _NODES * (1 - _NODES)
 _WEIGHTS /= _WEIGHTS.sum()
 _TAIL = 1e-15
+_FAR = 6.0  # arcsinh of the furthest z in a table of integrals
+_SPAN = 4.0  # scales on either side of a bound, which take half of a table
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,7 @@ class Distribution:
     """
 
     name: ClassVar[str]
+    shape_limits: ClassVar[Mapping[str, tuple[float, float]]] = {}  # of its own fields, if fitted
 
     location: np.ndarray
     scale: np.ndarray
@@ -45,6 +50,26 @@ class Distribution:
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
             DISTRIBUTIONS[cls.name] = cls
+
+    @classmethod
+    def standard(cls, **form: Any) -> Self:
+        """With location 0 and scale 1: what the forecasts of one variable have in common."""
+        return cls(np.zeros(()), np.ones(()), **form)
+
+    def at(self, location: np.ndarray, scale: np.ndarray) -> Self:
+        """The same form, for other cases."""
+        return replace(self, location=location, scale=scale)
+
+    def powered(self, x: Any) -> Any:
+        """Values on the scale of the location. For a logarithm, they stay clear of the origin."""
+        return to_power(
+            x if self.power else np.maximum(x, self.origin / 2), self.power, self.origin
+        )
+
+    @property
+    def powered_bounds(self) -> list[float]:
+        """The bounds on that scale."""
+        return [self.powered(x) if np.isfinite(x) else x for x in (self.lower, self.upper)]
 
     def standard_cdf(self, z: np.ndarray) -> np.ndarray:
         """P(Z ≤ z)."""
@@ -87,7 +112,10 @@ class Distribution:
 
     def quantile(self, probability: Any) -> np.ndarray:
         """The inverse of `cdf`."""
-        powered = self.standard_quantile(probability) * self.scale
+        return self._value(self.standard_quantile(probability))
+
+    def _value(self, z: np.ndarray) -> np.ndarray:
+        powered = z * self.scale
         powered += self.location
         return self.clipped(from_power(powered, self.power, self.origin))
 
@@ -111,18 +139,64 @@ class Distribution:
         return low, high
 
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
-        """The mean and the stddev."""
+        """The mean and the stddev.
+
+        If one point at most is special, as a bound or as the origin of a power, they scale with the
+        forecast, and one table over the location's distance from that point serves all cases.
+        """
+        points = {x for x in (self.lower, self.upper) if np.isfinite(x)}
+        points |= set() if self.power == 1 else {self.origin}
+        if len(points) > 1 or self.power == 0:
+            return self._integrated_moments()
+        point = points.pop() if points else 0.0
+        means, stddevs = _moments(*self._shape, self.lower - point, self.upper - point, self.power)
+        if self.power == 1 and not self.is_bounded:
+            middle = len(means) // 2
+            return self.location + _SPAN * means[middle] * self.scale, stddevs[middle] * self.scale
+        distance = self.location - point if self.power == 1 else self.location
+        size = _SPAN * self.scale + abs(distance)
+        position, stretch = distance / np.maximum(size, 1e-300), size ** (1 / self.power - 1)
+        mean = point + size * stretch * look_up(means, 1, position)
+        return mean, self.scale * stretch * look_up(stddevs, 1, position)
+
+    def _integrated_moments(self) -> tuple[np.ndarray, np.ndarray]:
         median = self.quantile(0.5)
         offset, squares = self._integral(lambda _, x: np.stack([x - median, (x - median) ** 2]))
         return median + offset, np.sqrt(np.maximum(squares - offset**2, 0))
 
     def crps(self, observed: np.ndarray) -> np.ndarray:
-        """Twice the mean pinball loss over all quantile levels."""
+        """∫ (F(x) − [x ≥ y])² dx: twice the mean pinball loss over all quantile levels."""
+        is_mirrored = self.power != 1 and self.lower < self.origin
+        if self.power in (1, 0.5, 0.25) and not is_mirrored:
+            return self._tabulated_crps(observed)
 
         def pinball(level: np.ndarray, x: np.ndarray) -> np.ndarray:
             return (observed - x) * (level - (observed < x))
 
         return 2 * self._integral(pinball, self.clipped(observed))
+
+    def _tabulated_crps(self, observed: np.ndarray) -> np.ndarray:
+        """The miss of a step at z = 0, plus integrals of D, the cdf's difference from that step.
+
+        Under a root, dx/dz is a polynomial in z, so a table for each of its terms serves all cases.
+        """
+        within, order = self.clipped(observed), round(1 / self.power)
+        step = self._value(np.zeros(()))
+        z, middle, lower, upper = (
+            np.arcsinh(self.standardised(x)) if np.ndim(x) or np.isfinite(x) else x
+            for x in (within, step, self.lower, self.upper)
+        )
+        crps = abs(observed - within) + abs(within - step)
+        for k, (plain, squared) in enumerate(_integrals(*self._shape)[:order]):
+            area = 2 * (look_up(plain, _FAR, z) - look_up(plain, _FAR, middle))
+            area += look_up(squared, _FAR, upper) - look_up(squared, _FAR, lower)
+            factor = order * math.comb(order - 1, k)
+            crps += area * (factor * self.location ** (order - 1 - k) * self.scale ** (k + 1))
+        return np.maximum(crps, 0)
+
+    @property
+    def _shape(self) -> tuple[Any, Any]:
+        return type(self), tuple((name, getattr(self, name)) for name in self.shape_limits)
 
     def log_likelihood(self, observed: np.ndarray) -> np.ndarray:
         """The logarithm of the density or, at a bound, of the probability."""
@@ -148,9 +222,17 @@ class Distribution:
         With ``exchangeable``, an observation is as likely in each of the R + 1 gaps that they
         leave. Otherwise each stands in the middle of an equal share of the probability.
         """
-        for member, rank in enumerate(ranks(block.source)):
+
+        def standard(rank: np.ndarray) -> np.ndarray:
             level = rank / (block.size + 1) if exchangeable else (rank - 0.5) / block.size
-            out[..., member] = self.quantile(level)
+            return self.standard_quantile(level)
+
+        by_rank = None if block.size.ndim else standard(np.arange(block.size + 1.0).clip(1))
+        for member, rank in enumerate(ranks(block.source)):
+            if by_rank is None or np.isnan(rank.sum()):
+                out[..., member] = self._value(standard(rank))
+            else:
+                out[..., member] = self._value(by_rank.take(rank.astype(np.intp)))
 
     @property
     def is_bounded(self) -> bool:
@@ -200,6 +282,28 @@ class Distribution:
         return total
 
 
+@lru_cache(32)
+def _integrals(kind: Any, shape: Any) -> list[np.ndarray]:
+    """Those of D zᵏ and D² zᵏ from 0 to each arcsinh(z), for k up to 3."""
+    nodes, width = np.linspace(-_FAR, _FAR, 2**15 + 1, retstep=True)
+    middles, family = nodes[1:] - width / 2, kind.standard(**dict(shape))
+    z = np.sinh(middles)
+    difference = np.where(z < 0, family.standard_cdf(z), -family.standard_survival(z))
+    parts = np.stack([difference, difference**2]) * width * np.cosh(middles)
+    parts[:, abs(difference) < _TAIL] = 0
+    sums = [np.pad(parts * z**k, ((0, 0), (1, 0))).cumsum(axis=1) for k in range(4)]
+    return [each - each[:, len(nodes) // 2, None] for each in sums]
+
+
+@lru_cache(32)
+def _moments(kind: Any, shape: Any, lower: float, upper: float, power: float) -> Any:
+    """The mean and the stddev, in the units of `moments`, at each position from −1 to 1."""
+    position = np.linspace(-1, 1, 2**13 + 1).clip(1e-7 - 1, 1 - 1e-7)
+    scale = (1 - abs(position)) / _SPAN
+    mean, stddev = kind(position, scale, lower, upper, power, **dict(shape))._integrated_moments()
+    return mean, stddev / scale
+
+
 def to_power(x: Any, power: float, origin: float = 0.0) -> Any:
     """(x − origin)^power, mirrored below the origin; for a power of 0, the logarithm."""
     if power == 1:
@@ -212,5 +316,5 @@ def from_power(powered: Any, power: float, origin: float = 0.0) -> Any:
     """The inverse of `to_power`."""
     if power == 1:
         return powered
-    above = np.copysign(np.abs(powered) ** (1 / power), powered) if power else np.exp(powered)
+    above = powered * np.abs(powered) ** (1 / power - 1) if power else np.exp(powered)
     return origin + above

@@ -36,7 +36,8 @@ _ALWAYS = ("location", "scale")
 def _form(part: Distribution) -> Any:
     """What must be equal for pieces to differ only in parameters that can vary by case."""
     kind = part if isinstance(part, Piecewise) else type(part)
-    return kind, part.lower, part.upper, part.power, part.origin
+    shape = (getattr(part, name) for name in part.shape_limits)
+    return kind, part.lower, part.upper, part.power, part.origin, *shape
 
 
 def _scatter(masks: Sequence[np.ndarray], values: Sequence[Any]) -> np.ndarray:

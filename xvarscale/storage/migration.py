@@ -12,6 +12,8 @@ def migrated(content: dict[str, Any]) -> dict[str, Any]:
     # Format 1 inferred bounds only from names, and kept only the sums that test those.
     old = content["settings"]
     added = {"options": {}, "predictors": [], "bounds_named": True, "surveyed": False}
+    if old.get("method") == "emos":  # which was the plain normal form
+        added["options"] = {"distribution": "normal", "power": 1, "harmonics": 0}
     is_plain = old.get("method") == _VARIANCE_SCALING and old.get("groupby") is None
     return content | {"version": 2, "settings": old | added, "is_plain": is_plain}
 

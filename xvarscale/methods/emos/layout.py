@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-MOST_CASES = 2**20  # a cell with more is fitted on an even sample of them
-TUNING_CASES = 2**17  # the pool is learnt from about this many cases,
-TUNING_CELLS = 32  # in at least this many cells if MOST_CASES allows
-MOST_TUNING_CELLS = 2**13
+from xvarscale.methods.emos.shrinkage import FOLDS
+
+MOST_VALUES = 2**23  # cases × terms at a time: a cell with more is fitted on an even sample
+SAMPLE_CASES = 2**16  # the pool is learnt from about this many cases,
+SAMPLE_CELLS = 16  # in at least this many cells if MOST_VALUES allows
+SAMPLE_FOLDS = 2**12  # cells × folds, at most
 CELL_OVERHEAD = 16  # a cell's own sums take the memory of about this many cases
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -23,6 +27,7 @@ class Layout:
 
     feature: dict[str, int]
     sample: dict[str, int]
+    terms: int
 
     @property
     def cell_count(self) -> int:
@@ -31,7 +36,7 @@ class Layout:
     @property
     def stride(self) -> int:
         """One case is kept from each run of this many."""
-        return max(1, math.ceil(math.prod(self.sample.values()) / MOST_CASES))
+        return max(1, math.ceil(math.prod(self.sample.values()) * self.terms / MOST_VALUES))
 
     @property
     def case_count(self) -> int:
@@ -47,46 +52,58 @@ class Layout:
         """Where the kept cases lie along each sample dim."""
         return unravel(self.case_at(np.arange(self.case_count)), self.sample)
 
-    def blocks(self, cell_count: int, cases: int) -> list[np.ndarray]:
-        """Runs of cells with about this many cases in all."""
-        size = max(cases // (self.case_count + CELL_OVERHEAD), 1)
-        return np.split(np.arange(cell_count), range(size, cell_count, size))
+    def kept(self, field: xr.Variable) -> np.ndarray:
+        """A field over the feature dims, and then over the kept cases or all sample dims."""
+        values = field.set_dims(self.feature | self.sample).values
+        index: Any = (..., *self.case_index)
+        return values[index] if self.stride > 1 else values
 
-    def tuning_cells(self, has_cases: np.ndarray) -> np.ndarray:
-        """An evenly scattered sample of the cells that have cases, in order."""
-        cases = max(self.case_count, 1)
-        size = max(TUNING_CASES // cases, min(TUNING_CELLS, MOST_CASES // cases))
-        cells = np.flatnonzero(has_cases)
-        return np.sort(cells[np.argsort(_scatter(cells))[: min(size, MOST_TUNING_CELLS)]])
-
-
-@dataclass(frozen=True, eq=False)
-class Timetable:
-    """The start time and the groups of each kept case."""
-
-    layout: Layout
-    start: xr.Variable
-    membership: xr.Variable | None
+    def gather(self, field: xr.Variable, cells: Any = None) -> np.ndarray:
+        """A field over (cell, kept case), with one row if it is the same in all cells."""
+        if not self.feature.keys() & set(field.dims):
+            return field.set_dims(self.sample).values[self.case_index].reshape(1, -1)
+        values, index = (
+            field.set_dims(self.feature | self.sample).values,
+            unravel(cells, self.feature),
+        )
+        if self.stride > 1:
+            index = (*(positions[:, None] for positions in index), *self.case_index)
+        return values[index].reshape(len(cells), self.case_count)
 
     @property
-    def group_count(self) -> int:
-        return 1 if self.membership is None else self.membership.shape[0]
+    def _most_cells(self) -> int:
+        """Those whose terms, and whose cross products by fold, may be held at once."""
+        return max(MOST_VALUES // (self.terms * max(self.case_count, FOLDS * self.terms // 2)), 1)
 
-    @cached_property
-    def starts(self) -> np.ndarray:
-        return self._per_case(self.start)
+    def blocks(self, cell_count: int, cases: int) -> list[np.ndarray]:
+        """Runs of cells with about this many cases in all."""
+        size = np.clip(cases // (self.case_count + CELL_OVERHEAD), 1, self._most_cells)
+        return np.split(np.arange(cell_count), range(size, cell_count, size))
 
-    def members(self, group: int) -> np.ndarray | slice:
-        """The kept cases that train a group."""
-        return slice(None) if self.membership is None else self._per_case(self.membership[group])
+    def sample_cells(self, has_cases: Any) -> np.ndarray:
+        """The cells from which the pool is learnt."""
+        size = min(SAMPLE_CASES // self.case_count, SAMPLE_FOLDS // min(self.case_count, FOLDS))
+        return even_sample(
+            np.flatnonzero(has_cases), min(max(size, SAMPLE_CELLS), self._most_cells)
+        )
 
-    def _per_case(self, labels: xr.Variable) -> np.ndarray:
-        return np.atleast_1d(labels.set_dims(self.layout.sample).values[self.layout.case_index])
+
+def even_sample(numbers: np.ndarray, size: int) -> np.ndarray:
+    """At most this many, evenly scattered and in order."""
+    return np.sort(numbers[np.argsort(_scatter(numbers))[:size]])
 
 
 def unravel(flat: np.ndarray, sizes: dict[str, int]) -> tuple[np.ndarray, ...]:
     """Positions along each of the dims, of which there may be none."""
     return np.unravel_index(flat, tuple(sizes.values())) if sizes else ()
+
+
+def numbers_in(region: Sequence[slice], sizes: dict[str, int]) -> np.ndarray:
+    """The numbers that a chunk's cells or cases have in the whole array."""
+    numbers = np.zeros(1, int)
+    for span, size in zip(region, sizes.values(), strict=True):
+        numbers = np.add.outer(numbers * size, np.arange(span.start, span.stop)).ravel()
+    return numbers
 
 
 def _scatter(numbers: np.ndarray) -> np.ndarray:

@@ -3,36 +3,36 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import dask.array as da
 import numpy as np
 import xarray as xr
+from dask.array.core import slices_from_chunks
 from dask.core import flatten
 from dask.highlevelgraph import HighLevelGraph
 from dask.layers import ArraySliceDep
 
+from xvarscale.engine.deferred import as_deferred, in_graph
 from xvarscale.engine.spilling import is_worth_spilling
 from xvarscale.kernels.threads import cores
-from xvarscale.methods.emos.layout import Timetable
-from xvarscale.methods.emos.limits import Bounds
+from xvarscale.methods.emos.layout import numbers_in
 from xvarscale.methods.emos.pieces import Piece, Strip
-from xvarscale.methods.emos.stages import PARAMETERS, Pools, calibrate_cells, learn_pools
+from xvarscale.methods.emos.stages import Plan, Pools, Result
 
 BUNDLE_BYTES = 2**26  # of neighbouring pieces that are cut into strips together
 SLAB_BYTES = 2**27  # of strips that one task fits
-READ_CASES = 2**21  # gathered at a time, as each gathering opens every piece
+READ_VALUES = 2**23  # gathered at a time, as each gathering opens every piece
 MOST_THREADS = 4  # in one task; each holds a block of cells
 
 
 def fit_lazily(
-    given: list[xr.Variable], timetable: Timetable, bounds: Bounds
-) -> tuple[da.Array, da.Array]:
-    """Parameters over (parameter, group, *feature), and those for a cell never seen."""
-    layout = timetable.layout
+    plan: Plan, given: list[xr.Variable], bounds: Any, finish: Callable[..., Any]
+) -> Any:
+    """``finish(plan, pools, results)``, deferred."""
+    layout, core = plan.layout, len(plan.core(given))
     fields = _chunked_alike(given, layout.feature | layout.sample)
     chunks = fields[0].chunks
     axes = tuple(f"axis{axis}" for axis in range(len(chunks)))
@@ -42,19 +42,19 @@ def fit_lazily(
     inputs = [item for field in (ArraySliceDep(chunks), *fields) for item in (field, axes)]
     pieces = _step(partial(Piece, layout=layout, spill=spill), axes, *inputs)
     seen = _step(
-        Piece.has_cases, axes, pieces, axes, dtype=bool, adjust_chunks=dict.fromkeys(case_axes, 1)
+        partial(Piece.has_cases, core=core),
+        axes,
+        pieces,
+        axes,
+        dtype=bool,
+        adjust_chunks=dict.fromkeys(case_axes, 1),
     )
     seen = seen.any(axis=tuple(range(len(cell_axes), len(axes))))
-    chosen = _step(layout.tuning_cells, (), seen, cell_axes, concatenate=True)
+    chosen = _step(layout.sample_cells, (), seen, cell_axes, concatenate=True)
     samples = _step(Piece.sample, axes, pieces, axes, chosen, ())
-    pools = _step(
-        partial(_learn, timetable=timetable, bounds=bounds), (), samples, axes, chosen, ()
-    )
-    parameters = _calibrate_lazily(pieces, pools, timetable, len(fields))
-    unseen = _step(
-        attrgetter("unseen"), "p", pools, (), dtype=float, new_axes={"p": len(PARAMETERS)}
-    )
-    return parameters, unseen
+    held, bounds = as_deferred(plan), as_deferred(bounds)
+    pools = _step(_learn, (), held, (), samples, axes, chosen, (), bounds, ())
+    return _fit_cells_lazily(plan, held, pieces, pools, len(fields), finish)
 
 
 def _step(
@@ -76,33 +76,34 @@ def _chunked_alike(given: list[xr.Variable], sizes: dict[str, int]) -> list[da.A
     return fields
 
 
-def _learn(samples: list, chosen: np.ndarray, timetable: Timetable, bounds: Bounds) -> Pools:
+def _learn(plan: Plan, samples: list, chosen: np.ndarray, bounds: Any) -> Pools:
     samples = list(flatten([samples]))
-    fields = np.empty((samples[0].values.shape[1], chosen.size, timetable.layout.case_count))
+    fields = np.empty((samples[0].values.shape[1], chosen.size, plan.layout.case_count))
     for sample in samples:
         fields[:, sample.places[:, None], sample.positions] = sample.values.swapaxes(0, 1)
-    return learn_pools(fields, timetable, bounds, min(cores(), MOST_THREADS))
+    return plan.learn_pools(fields, chosen, bounds, min(cores(), MOST_THREADS))
 
 
-def _calibrate_lazily(
-    pieces: da.Array, pools: da.Array, timetable: Timetable, field_count: int
-) -> da.Array:
+def _fit_cells_lazily(
+    plan: Plan, held: Any, pieces: da.Array, pools: da.Array, field_count: int, finish: Any
+) -> Any:
     """Regroup each column of pieces by cell, in tasks of a size that any worker can hold.
 
     Pieces are bundled before they are cut, or an archive of daily chunks would need millions of
     tasks. `rechunk` would keep them all in memory, except on a cluster.
     """
-    split, name = len(timetable.layout.feature), f"calibrate-{pools.name}"
-    cell_bytes = 8 * field_count * timetable.layout.case_count
+    layout, name = plan.layout, f"emos-{pools.name}"
+    split, cell_bytes = len(layout.feature), 8 * field_count * layout.case_count
     width = max(SLAB_BYTES // cell_bytes, 1)
-    tasks = max(math.prod(pieces.numblocks[:split]), timetable.layout.cell_count // width)
+    tasks = max(math.prod(pieces.numblocks[:split]), layout.cell_count // width)
     threads = min(math.ceil(cores() / tasks), MOST_THREADS)
-    calibrate = partial(_calibrate, timetable=timetable, field_count=field_count, threads=threads)
-    rows = list(np.ndindex(pieces.numblocks[split:]))
+    rows, columns = (
+        list(np.ndindex(n)) for n in (pieces.numblocks[split:], pieces.numblocks[:split])
+    )
     graph: dict[Any, Any] = {}
-    for column in np.ndindex(pieces.numblocks[:split]):
-        shape = [sizes[block] for sizes, block in zip(pieces.chunks, column, strict=False)]
-        count = math.prod(shape)
+    slabs = {}
+    for column, region in zip(columns, slices_from_chunks(pieces.chunks[:split]), strict=True):
+        count = math.prod(span.stop - span.start for span in region)
         length = max(BUNDLE_BYTES * len(rows) // (count * cell_bytes), 1)
         bundles = {
             (f"bundle-{name}", *column, row): [
@@ -110,41 +111,32 @@ def _calibrate_lazily(
             ]
             for row in range(0, len(rows), length)
         }
-        slabs = {}
+        graph |= bundles
         for first in range(0, count, width):
-            strips = {
-                (f"strip-{name}", *key[1:], first): (
-                    Strip.of,
-                    key,
-                    first,
-                    min(first + width, count),
-                )
-                for key in bundles
-            }
-            slabs[f"slab-{name}", *column, first] = (calibrate, list(strips), (pools.name,))
+            stop = min(first + width, count)
+            strips = {(f"strip-{name}", *k[1:], first): (Strip.of, k, first, stop) for k in bundles}
+            fit = partial(_fit_slab, region, slice(first, stop), field_count, threads)
+            slabs[f"slab-{name}", *column, first] = fit, (held.name,), list(strips), (pools.name,)
             graph |= strips
-        graph |= bundles | slabs | {(name, 0, 0, *column): (_join, list(slabs), shape)}
-    chunks = ((len(PARAMETERS),), (timetable.group_count,), *pieces.chunks[:split])
-    inputs: list[Any] = [pieces, pools]
-    layers = HighLevelGraph.from_collections(name, graph, inputs)
-    return da.Array(layers, name, chunks, meta=np.empty((0,) * len(chunks)))
+    graph |= slabs | {(name,): (partial(_finish, finish), (held.name,), (pools.name,), list(slabs))}
+    return in_graph(HighLevelGraph.from_collections(name, graph, [pieces, pools, held]), name)
 
 
-def _calibrate(
-    strips: list[Strip], pools: Pools, timetable: Timetable, field_count: int, threads: int
-) -> np.ndarray:
-    """Fit a run of cells, from its strips along the sample dims."""
-
-    def calibrate(cells: np.ndarray) -> np.ndarray:
-        fields = np.empty((field_count, cells.size, timetable.layout.case_count))
+def _fit_slab(
+    region: Any, run: slice, fields: int, threads: int, plan: Plan, strips: Any, pools: Pools
+) -> list[Result]:
+    """Fit a run of a column's cells, from its strips along the sample dims."""
+    cells, results = numbers_in(region, plan.layout.feature)[run], []
+    size = max(READ_VALUES // (fields * plan.layout.case_count), 1)
+    for first in range(0, cells.size, size):
+        some = cells[first : first + size]
+        block = np.empty((fields, some.size, plan.layout.case_count))
         for strip in strips:
-            for values, positions in strip.read(cells[0], cells[-1] + 1):
-                fields[..., positions] = values.swapaxes(0, 1)
-        return calibrate_cells(lambda rows: fields[:, rows], cells.size, pools, timetable, threads)
-
-    runs = timetable.layout.blocks(strips[0].stop - strips[0].first, READ_CASES)
-    return np.concatenate([calibrate(cells) for cells in runs], axis=-1)
+            for values, positions in strip.read(first, first + some.size):
+                block[..., positions] = values.swapaxes(0, 1)
+        results += plan.fit_cells(partial(block.take, axis=1), some, pools, threads)
+    return results
 
 
-def _join(slabs: list[np.ndarray], cell_shape: list[int]) -> np.ndarray:
-    return np.concatenate(slabs, axis=-1).reshape(*slabs[0].shape[:2], *cell_shape)
+def _finish(finish: Callable[..., Any], plan: Plan, pools: Pools, slabs: list[list[Result]]) -> Any:
+    return finish(plan, pools, [result for slab in slabs for result in slab])

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xvarscale.engine.spilling import Spilled
-from xvarscale.methods.emos.cases import usable
-from xvarscale.methods.emos.layout import Layout
+from xvarscale.methods.emos.climate import usable
+from xvarscale.methods.emos.layout import Layout, numbers_in
 
 
 class Sample(NamedTuple):
@@ -35,7 +35,7 @@ class Piece:
         self.layout, self.cell_region, self.case_region = layout, region[:split], region[split:]
         self.cell_shape = blocks[0].shape[:split]
         shape = math.prod(self.cell_shape), math.prod(blocks[0].shape[split:])
-        cases = _numbers(self.case_region, layout.sample)
+        cases = numbers_in(self.case_region, layout.sample)
         positions = cases // layout.stride
         kept = (cases == layout.case_at(positions)) & (positions < layout.case_count)
         self.positions = positions[kept]  # among all kept cases
@@ -47,14 +47,14 @@ class Piece:
     def __sizeof__(self) -> int:
         return self.nbytes  # the cost of moving it, by which a cluster places tasks
 
-    def has_cases(self) -> np.ndarray:
-        """Which cells have a usable case, with length 1 along the sample dims."""
-        seen = np.asarray(usable(*self.values[:].swapaxes(0, 1)).any(axis=-1))
+    def has_cases(self, core: int) -> np.ndarray:
+        """Which cells have a usable case, by the ``core`` fields. The sample dims have length 1."""
+        seen = np.asarray(usable(*self.values[:].swapaxes(0, 1)[:core]).any(axis=-1))
         return seen.reshape(self.cell_shape + (1,) * len(self.case_region))
 
     def sample(self, chosen: np.ndarray) -> Sample:
         """Its part of the ``chosen`` cells."""
-        cells = _numbers(self.cell_region, self.layout.feature)
+        cells = numbers_in(self.cell_region, self.layout.feature)
         _, rows, places = np.intersect1d(cells, chosen, assume_unique=True, return_indices=True)
         return Sample(places, self.positions, self.values[:][rows])
 
@@ -81,11 +81,3 @@ class Strip:
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         count = self.stop - self.first
         return Strip, (list(self.read(0, count)), 0, count)
-
-
-def _numbers(region: tuple[slice, ...], sizes: dict[str, int]) -> np.ndarray:
-    """The numbers that a chunk's cells or cases have in the whole array."""
-    numbers = np.zeros(1, int)
-    for span, size in zip(region, sizes.values(), strict=True):
-        numbers = np.add.outer(numbers * size, np.arange(span.start, span.stop)).ravel()
-    return numbers
