@@ -106,3 +106,12 @@ def test_surface_and_level_variables_are_verified_together(ds):
     assert crps.level.values.tolist() == [850, 500]
     np.testing.assert_allclose(crps.sel(variable="t2m", level=500), surface)
     np.testing.assert_allclose(crps.sel(variable="t", level=500), 2 * surface, rtol=1e-4)
+
+
+def test_anomalies_can_be_calibrated_against_absolute_observations():
+    ds = xvarscale.tutorial.ensemble(starts=60, lat=2, lon=2)
+    anomalies = (ds.t2m - 280).assign_attrs(ds.t2m.attrs)
+    model = anomalies.varscale.fit(ds.obs, method="emos")
+    assert abs((anomalies.varscale.transform(model).t2m_mean - ds.obs).mean()) < 0.5
+    with pytest.raises(ValueError, match="trained on values near"):
+        ds.t2m.varscale.transform(model)

@@ -117,6 +117,7 @@ def pair(
                 check_not_at_start(forecast, cases, values)
         values = values if units == (1, 0) else converted(values, *units)
         own = {"has_observation": present, "observed_attrs": observed.attrs, "shared": shared}
-        pairs.append(cases.of(forecast, values, **own))
+        is_a_series = windows is not None or bool(match.records)
+        pairs.append(cases.of(forecast, values, shares_observations=is_a_series, **own))
         check_same_days(pairs[-1], ours)
     return pairs

@@ -9,7 +9,7 @@ import functools
 import math
 import zlib
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -182,7 +182,8 @@ def _inflated(data: bytes, limit: int) -> bytes:
     return zlib.decompressobj().decompress(data, limit)
 
 
-class Layout(NamedTuple):
+@dataclass(frozen=True, eq=False)  # not a tuple, whose every label Dask would hash by itself
+class Layout:
     """Cases as starts by places."""
 
     times: dict[Any, int]  # the dims of the starts

@@ -186,7 +186,15 @@ def _plausible(method: Method, arrays: Arrays) -> tuple[float, float, float] | N
     """θ alone is right on any scale."""
     if not method.corrects_mean or "observed_count" not in arrays:
         return None
-    return *plausible_range(method.settings, arrays), Shape.of(arrays).mean
+    # The survey is of the observations, from which the forecasts may lie far, as anomalies do.
+    weight, error, squares = (
+        np.mean(arrays[name]) for name in ("sum_weight", "sum_error", "sum_squared_error")
+    )
+    if not weight > 0:
+        return None
+    bias, (lowest, highest) = -error / weight, plausible_range(method.settings, arrays)
+    usual, reach = Shape.of(arrays).mean + bias, 10 * math.sqrt(abs(squares / weight - bias**2))
+    return min(lowest + bias, usual - reach), max(highest + bias, usual + reach), usual
 
 
 def _check_scale(slab: Block, plausible: tuple[float, ...], units: tuple[float, float]) -> None:
