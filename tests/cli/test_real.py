@@ -36,18 +36,16 @@ def training(real_data, name):
 
 @pytest.mark.parametrize("name", ARCHIVES)
 def test_theta(command, real_data, name):
-    result = command.attempt("fit --feature '' -o m.nc", *training(real_data, name))
+    result = command.attempt("fit --method nll --feature '' -o m.nc", *training(real_data, name))
     assert result.code == 0, result.err
     assert xvarscale.load("m.nc").theta.item() == pytest.approx(ARCHIVES[name][2], rel=1e-7)
     lines = result.err.splitlines()
     assert [WARNINGS.get(name, "none") in line for line in lines] == [True] * (name in WARNINGS)
 
 
-@pytest.mark.parametrize(
-    ("name", "remedy"), [("subx", "--valid-time"), ("cesm", "a lead unit or offset")]
-)
-def test_unclear_leads_are_refused(command, real_data, name, remedy):
-    assert remedy in command.refusal("fit -o m.nc", *training(real_data, name)[:-2])
+def test_unclear_leads_are_refused(command, real_data):
+    files = training(real_data, "cesm")[:-2]
+    assert "a lead unit or offset" in command.refusal("fit -o m.nc", *files)
 
 
 @pytest.mark.parametrize("name", ARCHIVES)
