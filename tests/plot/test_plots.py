@@ -130,9 +130,18 @@ def test_other_parameters_are_drawn_where_a_method_has_them(ds, scores):
     line = drawn(plot.theta_line(slope), "median")
     np.testing.assert_allclose(line.get_ydata(), slope.median(["lat", "lon"]))
     titles = {ax.get_title("left") for ax in plot.summary(scores, model).axes}
-    assert "Stddev factor θ" in titles
+    assert {"Stddev factor θ", "Intercept", "Slope", "Floor"} <= titles
     with pytest.raises(ValueError, match="slope"):
         plot.theta_map(model, "gradient")
+
+
+def test_a_deterministic_forecast_has_no_panel_for_theta(ds):
+    single = ds.isel(member=0, drop=True)
+    model = single.varscale.fit("obs", method="emos", variables="t2m")
+    figure = plot.summary(single.varscale.verify("obs", model), model)
+    titles = {ax.get_title("left") for ax in figure.axes}
+    assert "Slope" in titles
+    assert "Stddev factor θ" not in titles
 
 
 @pytest.mark.parametrize(

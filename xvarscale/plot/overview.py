@@ -73,12 +73,13 @@ def _model_for(scores: xr.Dataset, model: Model | None) -> Model | None:
 
 
 def _main_parameters(model: Model | None) -> list[str]:
-    """Those of each cell to which the repr gives a line."""
+    """Those of each cell to which the repr gives a line, unless they are 0 throughout."""
     if model is None:
         return []
     (fit,) = fits_of(model).values()
     told = describe(fit)
-    return [name for name, kind in fit.method.parameters.items() if kind.per_cell and name in told]
+    names = [name for name, kind in fit.method.parameters.items() if kind.per_cell and name in told]
+    return [name for name in names if np.nan_to_num(fit.arrays[name]).any()]
 
 
 def _block(scores: xr.Dataset, model: Model | None) -> tuple[str, str, list[Panel]]:
@@ -127,8 +128,8 @@ def _headline(scores: xr.Dataset, model: Model | None) -> str:
         return ", ".join(f"{name} {text}" for name, text in zip(names, texts, strict=True))
 
     facts = [f"{scores['count'].item():,.0f} cases"]
-    if model is not None and model.theta.size == 1:
-        values = {name: model.parameters[name].item() for name in _main_parameters(model)}
+    if model is not None and model.theta.size == 1 and (main := _main_parameters(model)):
+        values = {name: model.parameters[name].item() for name in main}
         facts.append(", ".join(f"{k.replace('theta', 'θ')} = {v:.3g}" for k, v in values.items()))
     if "crps" in scores:
         facts.append(f"{in_units('CRPS', scores)}: {each(scores['crps'], '#.3g')}")
