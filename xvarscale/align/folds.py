@@ -93,7 +93,7 @@ def held_out(cases: Cases, folds: Folds) -> tuple[HeldOut, ...]:
 def folds_of(forecast: Forecast, settings: Settings) -> xr.Variable:
     """Each case's fold in a model from ``cross_fit``; one past the last for a new case."""
     starts, valids, folds = map(np.array, zip(*settings.held_out, strict=True))
-    if (keys := _keys(forecast, settings.sample, valids.any())) is None:
+    if (keys := _keys(forecast, settings.sample, bool(valids.any()))) is None:
         raise ValueError(
             f"{forecast.name!r} needs its start times, by which a model from `cross_fit` finds "
             "the fit that did not see them. Keep those coordinates."
@@ -101,7 +101,7 @@ def folds_of(forecast: Forecast, settings: Settings) -> xr.Variable:
     sizes, known = joint_sizes(*keys), pd.MultiIndex.from_arrays([starts, valids])
     found = known.get_indexer(pd.MultiIndex.from_arrays(flattened(*keys)))
     return xr.Variable(
-        tuple(sizes), np.append(folds, settings.folds)[found].reshape(tuple(sizes.values()))
+        tuple(sizes), np.append(folds, settings.folds or 0)[found].reshape(tuple(sizes.values()))
     )
 
 

@@ -37,7 +37,9 @@ def sample(
         widest = max(math.prod(variable.shape[len(kept) :]), len(corners))
         data = variable.chunk(_with_whole_fields(variable, grid, widest)).data
         chunks = (*data.chunks[: len(kept)], *[1] * (len(grid) - 1), len(corners))
-        data = data.map_blocks(weigh, chunks=chunks, meta=data._meta.astype(_float(data.dtype)))
+        data = data.map_blocks(
+            weigh, chunks=chunks, meta=np.empty((0,) * data.ndim, _float(data.dtype))
+        )
     return xr.Variable((*kept, POINT), data[..., *[0] * (len(grid) - 1), :])
 
 

@@ -109,7 +109,7 @@ def _set_aside(variable: xr.Variable, until: Any) -> xr.Variable:
     tasks: dict[Any, Any] = {(name, *at): (Spilled, (data.name, *at)) for at in places}
     graph = HighLevelGraph.from_collections(name, tasks, dependencies=[data])
     spilled = da.Array(graph, name, data.chunks, meta=np.empty((0,) * data.ndim, object))
-    restored = da.blockwise(_restore, axes, spilled, axes, signal(until), (), meta=data._meta)
+    restored = da.blockwise(_restore, axes, spilled, axes, signal(until), (), meta=data)
     return xr.Variable(variable.dims, restored)
 
 

@@ -188,7 +188,9 @@ def _differences(
     # The step before each chunk. The first has none, and takes no share of its stand-in.
     before = [variable[{dim: slice(max(edge - 1, 0), max(edge, 1))}].data for edge in edges[:-1]]
     before = [da.concatenate(before, axis)] if len(before) > 1 else []
-    made = da.map_blocks(subtract, data, *before, chunks=data.chunks, meta=data._meta.astype(dtype))
+    made = da.map_blocks(
+        subtract, data, *before, chunks=data.chunks, meta=np.empty((0,) * data.ndim, dtype)
+    )
     return xr.Variable(variable.dims, made)
 
 

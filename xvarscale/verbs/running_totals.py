@@ -29,7 +29,7 @@ def never_falling(product: xr.Variable, forecast: Forecast, bounds: Any) -> xr.V
 
     whole, axes = product.data.rechunk({product.get_axis_num(dim): -1}), range(product.ndim)
     operands = whole, tuple(axes), as_deferred(bounds), ()
-    raised = da.blockwise(raise_block, tuple(axes), *operands, concatenate=True, meta=whole._meta)
+    raised = da.blockwise(raise_block, tuple(axes), *operands, concatenate=True, meta=whole)
     return product.copy(deep=False, data=raised.rechunk(product.data.chunks))
 
 

@@ -212,7 +212,7 @@ def _open_zarr(path: Path, decode_times: bool) -> xr.Dataset:
     from xvarscale.io.archive.zarr import CheckedStore
 
     # Consolidated metadata is optional, can be stale, and saves little on a local disk.
-    store = CheckedStore(path, read_only=True)
+    store: Any = CheckedStore(path, read_only=True)
     return xr.open_dataset(
         store, engine="zarr", consolidated=False, decode_times=decode_times, cache=False
     )
