@@ -8,6 +8,7 @@ for name in (
     "estimator",
     "memory",
     "emos",
+    "refits",
     "verification",
     "files",
     "grib",

@@ -107,6 +107,9 @@ def verbs(ds):
     yield "verify", {"accessor": lambda: ds.varscale.verify("obs", model)}, {}
     folds = partial(ds.varscale.cross_validate, "obs", methods=["nll", "ratio"])
     yield "cross_validate", {"accessor": folds}, {}
+    yield "cross_fit", {"accessor": lambda: ds.varscale.cross_fit("obs")}, {}
+    edges = [THRESHOLD - 1, THRESHOLD + 1]
+    yield "categories", {"accessor": lambda: ds.varscale.categories(edges, model)}, {}
     yield "emos", {"accessor": lambda: ds.varscale.fit("obs", method="emos")}, {}
 
 
@@ -180,7 +183,7 @@ CELLS = {name: (make, verbs) for name, make in INPUTS.items()} | {
 
 
 VERBS = ("fit", "transform", "rescale", "quantile", "exceedance", "update", "crps")
-WITHOUT_PEER = ("verify", "cross_validate", "emos")
+WITHOUT_PEER = ("verify", "cross_validate", "cross_fit", "categories", "emos")
 
 
 def row(name, wanted):

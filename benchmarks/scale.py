@@ -28,7 +28,7 @@ from benchmarks.archives import (
 )
 from benchmarks.timing import print_table
 
-VERBS = ("fit", "verify", "rescale", "emos", "cross_validate")
+VERBS = ("fit", "verify", "rescale", "emos", "network", "events", "cross_fit", "cross_validate")
 OPENERS = ("open_archive", "xarray")
 CHUNK_GIGABYTES = 0.05  # of generated data, and of what open_mfdataset is asked for
 Rows = Iterator[list[object]]
@@ -60,8 +60,14 @@ def run_verb(verb: str, opener: str, paths: list[Path], obs: Path, side: int) ->
     saved = obs.with_name("model.nc")
     if verb == "fit":
         forecasts.varscale.fit(observed).save(saved)
-    elif verb == "emos":
-        forecasts.varscale.fit(observed, method="emos").compute()
+    elif verb in ("emos", "network"):
+        forecasts.varscale.fit(observed, method=verb).compute()
+    elif verb == "cross_fit":
+        forecasts.varscale.cross_fit(observed).compute()
+    elif verb == "events":
+        levels = [270, 275, 280, 285, 290]
+        events = {"thresholds": levels, "edges": levels, "scores": ["brier", "rps"]}
+        forecasts.varscale.verify(observed, xvarscale.load(saved), **events).compute()
     elif verb == "cross_validate":
         forecasts.varscale.cross_validate(observed, methods=["nll", "ratio"]).compute()
     elif verb == "verify":
