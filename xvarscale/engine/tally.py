@@ -28,7 +28,9 @@ class Bins(NamedTuple):
     edges: np.ndarray | None = None  # from 0 to 1
 
 
-Term = np.ndarray | Bins | list[np.ndarray] | list[Bins]  # a list has one for each of some levels
+# A list has a term for each of some levels. A function in it is called only when its turn comes,
+# so that the levels share their memory, which stays in the cache.
+Term = np.ndarray | Bins | list[Any]
 
 
 class Sums(NamedTuple):
@@ -62,7 +64,7 @@ def tally(
     shared: list[Any] = [{} if are_apart and kind.kept == kinds[0].kept else None for kind in kinds]
 
     def add_region(slabs: list[Slab]) -> list[dict[str, np.ndarray]]:
-        sums = [{} if common is None else common for common in shared]
+        sums: list[Any] = [{} if common is None else common for common in shared]
         for slab in slabs:
             with np.errstate(all="ignore"):
                 _add_slab(terms, block, slab, layouts, sums)
@@ -88,6 +90,15 @@ class _Layout:
         labels = np.zeros((1,) * len(along), int) if labels is None else labels
         self.groups, self.group = np.unique(labels, return_inverse=True)
         self.slots = len(self.groups) * self.cell.size
+        self._last: Any = (None,)
+
+    def slots_of(self, block: Block, slab: Slab, shape: tuple[int, ...]) -> tuple[np.ndarray, Any]:
+        """Each case's slot, and their runs. A slab often has those of the one before."""
+        slot = block.view(self.group, slab) * self.cell.size + block.view(self.cell, slab)
+        if (last := self._last)[0] != shape or not np.array_equal(last[1], slot):
+            every = flat(slot, shape, np.int64)
+            last = self._last = shape, slot, every, slots.find_runs(every)
+        return last[2:]
 
     def partial(self, sums: Mapping[str, np.ndarray]) -> Partial:
         shape = len(self.groups), *self.cell_shape
@@ -105,9 +116,7 @@ def _add_slab(
     weight, named = terms(part)
     weights = [flat(each, part.shape) for each in _levels(weight)]
     for layout, totals, own in zip(layouts, sums, named, strict=True):
-        slot = block.view(layout.group, slab) * layout.cell.size + block.view(layout.cell, slab)
-        slot = flat(slot, part.shape, np.int64)
-        runs = slots.find_runs(slot)
+        slot, runs = layout.slots_of(block, slab, part.shape)
         for name, forecasts in own:
             for index, term in enumerate(forecasts):
                 size = first.size if isinstance(first := _levels(term)[0], Bins) else 1
@@ -127,7 +136,7 @@ def _add(
     totals: np.ndarray, term: Any, weight: np.ndarray, slot: np.ndarray, runs: Any, shape: Any
 ) -> None:
     if not isinstance(term, Bins):
-        slots.add(totals[0], runs, weight, flat(term, shape))
+        slots.add(totals[0], runs, weight, flat(term() if callable(term) else term, shape))
     elif term.edges is None:
         slots.add_to_bins(totals, slot, weight, flat(term.low, shape), flat(term.high, shape))
     else:

@@ -45,7 +45,7 @@ def _run(loop: Any, block: Block, given: Any, dtype: type, outputs: int, *more: 
         row[...] = values
     axes = 0, *(1 + axis for axis in tiling.memory_order)
     rows = [x.transpose(axes).reshape(len(x), -1) for x in (inputs, results)]
-    batch = np.zeros((source.ensemble_size + SPARE_ROWS + 1) * BATCH, _float_type(block))
+    batch = np.full((source.ensemble_size + SPARE_ROWS + 1) * BATCH, np.inf, _float_type(block))
     batch = batch[-batch.ctypes.data % 64 // batch.itemsize :]  # start on a cache line
     source.map_tiles(loop, tiling, _END, *more, batch, tiling.layout(inputs[0]), *rows)
     return results
@@ -64,7 +64,7 @@ def _count_tiles(
     work: np.ndarray,
     position: np.ndarray,
 ) -> None:
-    """Count the members up to each threshold. A missing one is loaded as +∞."""
+    """Count the members up to each threshold, two at a time. One that is not there is +∞."""
     for tile in range(first, stop):
         lanes = enter_tile(grid, tile, position)
         fetch(reader.values, position, lanes)
@@ -75,9 +75,10 @@ def _count_tiles(
                 limit, total = thresholds[k, start:], counts[k, start:]
                 for i in range(count):
                     total[i] = 0
-                for m in range(reader.ensemble_size):
+                for m in range(0, reader.ensemble_size * BATCH, 2 * BATCH):
                     for i in range(count):
-                        total[i] += np.float32(batch[at(m * BATCH + i)] <= limit[i])
+                        one, other = batch[at(m + i)], batch[at(m + BATCH + i)]
+                        total[i] += np.float32(one <= limit[i]) + np.float32(other <= limit[i])
 
 
 @driver

@@ -13,7 +13,7 @@ from xvarscale.engine import Term
 from xvarscale.kernels.sums import quotient
 from xvarscale.scores.events import RPS, Brier
 from xvarscale.scores.proper import CRPS
-from xvarscale.scores.score import Arrays, Axis, Output, Score, Scored
+from xvarscale.scores.score import Arrays, Axis, Keeps, Output, Score, Scored
 
 
 def margin(without_each: np.ndarray, has_cases: np.ndarray, confidence: float) -> np.ndarray:
@@ -92,7 +92,8 @@ def gains(
 class Skill(Score):
     """1 − a score ÷ the climatology's, over the cases that have a climatology."""
 
-    needs, keeps = "folds", "cells and folds"
+    needs = "folds"
+    keeps: ClassVar[Keeps] = "cells and folds"
     of: ClassVar[type[Score]]
 
     @property

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import numpy as np
 
 from xvarscale.engine import Bins, Term
@@ -61,7 +63,7 @@ class Width(InIntervals):
     name, long_name, power, is_default = "width", "mean width of the central interval", 1, True
 
     def value(self, case: Scored) -> Term:
-        return [case.distribution.width(interval) for interval in self.levels.intervals]
+        return [partial(case.distribution.width, interval) for interval in self.levels.intervals]
 
 
 class Reliability(ShareOfPIT, AtQuantiles):
@@ -75,10 +77,10 @@ class Pinball(AtQuantiles):
     name, long_name, power, is_default = "pinball", "pinball loss", 1, True
 
     def value(self, case: Scored) -> Term:
-        return [
-            per_case(_pinball, [case.observed, case.distribution.quantile(level)], level)
-            for level in self.levels.quantiles
-        ]
+        def loss(level: float) -> np.ndarray:
+            return per_case(_pinball, [case.observed, case.distribution.quantile(level)], level)
+
+        return [partial(loss, level) for level in self.levels.quantiles]
 
 
 @driver

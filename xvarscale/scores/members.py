@@ -55,7 +55,7 @@ def _compared(case: Scored) -> np.ndarray:
 
 def _of_stretched(raw: Scored) -> dict[int, np.ndarray]:
     """Stretching keeps the members' order, so one sort serves all forecasts that do no more."""
-    block, stretches = raw.block, {0: _AS_THEY_ARE}
+    block, stretches = raw.block, dict[int, tuple]({0: _AS_THEY_ARE})
     for index, rival in enumerate(raw.rivals):
         if (form := rival.of_members) is not None and form.stretches_members:
             factor = np.where(block.variance > 0, form.scale / raw.distribution.scale, 1)

@@ -17,6 +17,7 @@ from xvarscale.scores.climatology import Climatology
 SCORES: dict[str, type[Score]] = {}
 
 Arrays = Mapping[str, np.ndarray]
+Keeps = Literal["cells", "cells and folds", "folds", "nothing"]
 Needs = Literal["distribution", "members", "thresholds", "edges", "range", "folds"]
 
 
@@ -120,7 +121,7 @@ class Score:
     power: ClassVar[int] = 0  # of the forecast's units
     is_default: ClassVar[bool] = False
     needs: ClassVar[Needs] = "distribution"
-    keeps: ClassVar[Literal["cells", "cells and folds", "folds", "nothing"]] = "cells"
+    keeps: ClassVar[Keeps] = "cells"
 
     levels: Levels
 

@@ -137,7 +137,7 @@ def _validate(cases: Cases, folds: Folds, rivals: dict[str, Method], plan: Plan)
 
 def _counts(cases: Cases, plan: Plan) -> dict[str, xr.Variable]:
     """The raw members above each threshold, which their moments cannot tell."""
-    counts, size = {}, cases.forecast.ensemble_size
+    counts, size = {}, cases.forecast.ensemble_size or 0
     for key, thresholds in plan.events.items() if size else ():
         operands = thresholds.operands(key)
         (counts[f"{key} members"],) = map_cases(
@@ -181,8 +181,8 @@ def _theta_and_count(shape: tuple[int, ...], arrays: Arrays) -> tuple[np.ndarray
 
 
 def _limits(confidence: float, whole: Any, *without_each: Any) -> tuple[np.ndarray, ...]:
-    (theta, count), (thetas, counts) = whole, map(np.array, zip(*without_each, strict=True))
-    doubt = margin(thetas, counts < count, confidence)
+    (theta, count), (thetas, counts) = whole, zip(*without_each, strict=True)
+    doubt = margin(np.array(thetas), np.array([each < count for each in counts]), confidence)
     return theta, np.maximum(theta - doubt, 0), theta + doubt
 
 

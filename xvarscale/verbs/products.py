@@ -148,7 +148,7 @@ def categories(data: Data, edges: Any, model: Model, **options: Any) -> Data:
     """Probabilities between edges. The accessor's ``categories`` documents the arguments."""
     matched, found = _with_thresholds(data, edges, model, "edges", options)
     at_edges = partial(_at_levels, product="exceedance", key="edges")
-    results = each(lambda item: at_edges(item, found[item][1]), matched)
+    results: list[xr.Variable] = each(lambda item: at_edges(item, found[item][1]), matched)
     are_alike = len({len(levels) for _, levels in found.values()}) == 1
     outputs: dict[Any, xr.Variable] = {}
     coords = {}

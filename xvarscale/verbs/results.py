@@ -61,7 +61,7 @@ def labelled(
     coords = cells.to_dataset().drop_vars([*axes, *outputs], errors="ignore").copy()
     for coord in coords.variables.values():
         coord.attrs = {key: value for key, value in coord.attrs.items() if key not in _REFERENCES}
-    own = {
+    own: dict[str, Any] = {
         dim: (dim, labels, {"long_name": long_name}, {"_FillValue": None})  # as CF requires
         for dim, (long_name, labels, _) in axes.items()
     }

@@ -84,7 +84,7 @@ class Scoring:
     def _terms(self, slab: Block) -> tuple[list[np.ndarray], Iterator[Any]]:
         rivals, weights = self.forecasts(slab)
 
-        def terms(keeps: str) -> Iterator[tuple[str, list[Term]]]:
+        def terms(keeps: str) -> Iterator[tuple[str, Sequence[Term]]]:
             is_weighted = slab.get("weight") is not None
             yield "weight", [np.ones(slab.shape)] * len(weights) if is_weighted else weights
             if keeps == "cells" and is_weighted:
@@ -108,17 +108,18 @@ def score(
     calibrations: Sequence[Calibration],
     of_members: Sequence[Calibration],
     operands: Mapping[str, Any],
-    blocks: xr.Variable | None,
+    blocks: xr.Variable | None = None,
 ) -> dict[str, xr.Variable]:
     """The outputs of a plan's scores, with ``count`` and ``weight``.
 
     ``operands`` holds the calibrations' own, and the raw forecast's ``bounds``. ``blocks`` numbers
-    the folds, or other blocks of time, that confidence limits treat as independent.
+    the folds, which confidence limits treat as independent; by default the record's blocks of time.
     """
     scores, labels = plan.scores, {dim: len(each) for dim, each in plan.by.labels.items()}
     operands, places, label = dict(operands), None, plan.by.codes.clip(0)
     if plan.record is not None:
         operands |= plan.record.operands(cases)
+        blocks = plan.record.block if blocks is None else blocks
         places = tuple(dim not in plan.record.dims for dim in cases.forecast.case_dims)
     for key, thresholds in plan.events.items():
         operands |= thresholds.operands(key)

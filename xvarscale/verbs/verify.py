@@ -64,7 +64,7 @@ def verify(
         limits, labels = given_bounds(bounds, name), ["raw"]
         if fit is None:
             operands = {"bounds": tuple(bounds_array(limits))}
-            variables = score(cases, plan, [], [], operands, plan.record and plan.record.block)
+            variables = score(cases, plan, [], [], operands)
         else:
             cases = read_again(with_predictors(cases, fit.method.predictors, data), fit)
             variables = _with_model(cases, fit, plan, limits, fallback=fallback, convert=convert)
@@ -99,5 +99,4 @@ def _with_model(
         options |= {"bounds": bounds, "known": applied.placement}
         members = apply_fit(cases, fit, for_members=True, **options)
         operands, of_members = operands | members.operands, [members.calibration]
-    blocks = plan.record and plan.record.block
-    return score(cases, plan, [applied.calibration], of_members, operands, blocks)
+    return score(cases, plan, [applied.calibration], of_members, operands)
