@@ -151,3 +151,27 @@ def test_years_may_be_numbers():
         for data in (ds.assign_coords(time=ds.time.dt.year.astype("f4")), ds)
     )
     xr.testing.assert_allclose(found, expected)
+
+
+def test_many_cells_score_as_they_do_in_chunks():
+    ds = hindcast(0.5, years=1, sites=40_000).isel(time=slice(5), member=slice(3))
+    ds = ds.assign_coords(time=pd.date_range("2001", periods=5, freq="YS", unit="ns"))
+    options = {"methods": "ratio", "thresholds": ds.obs[0].drop_vars("time")}
+    options["scores"] = ["brier", "spread_error"]
+    found, expected = (data.varscale.cross_validate("obs", **options) for data in (ds, ds.chunk()))
+    xr.testing.assert_allclose(found, expected)
+
+
+@pytest.mark.parametrize("verb", ["verify", "cross_validate"])
+def test_the_ensemble_is_read_once(verb):
+    ds, reads = hindcast(0.5, years=4).chunk(time=12), []
+
+    def read(chunk):
+        reads.append(chunk.size)
+        return chunk
+
+    counted = ds.assign(x=ds.x.copy(data=ds.x.data.map_blocks(read, meta=ds.x.data)))
+    options = {"thresholds": 0, "edges": [0, 1], "reference": "climatology", "by": "season"}
+    options |= {"methods": "ratio"} if verb == "cross_validate" else {}
+    getattr(counted.varscale, verb)("obs", **options).compute()
+    assert sum(reads) == ds.x.size
