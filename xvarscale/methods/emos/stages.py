@@ -22,7 +22,6 @@ from xvarscale.methods.emos.terms import Inputs, Rows
 
 BLOCK_CASES = 2**15  # fitted at a time by one thread
 UNSEEN_CASES = 2**12  # on which the parameters for a cell never seen are fitted
-FITS_IN_A_WINDOW = 4  # days whose windows are nearly the same are interpolated
 
 
 class Pools(NamedTuple):
@@ -65,7 +64,9 @@ class Plan:
         layout = Layout(cells, samples, 4 + sum(map(len, options.kinds.values())))
         membership, blend = None, np.ones((1, 1))
         if (groups := cases.groups) is not None:
-            count, step = len(groups.labels), max(2 * groups.reach // FITS_IN_A_WINDOW, 1)
+            # Days share most of their windows, so one in each half window is fitted.
+            count = len(groups.labels)
+            step = max(groups.reach, 1) if count > 12 else 1
             fitted = np.arange(0, count, step)
             membership = groups.membership()[fitted]
             ones = np.eye(fitted.size)
