@@ -57,6 +57,8 @@ class VarScaleAccessor(Generic[Data]):
         distribution: str | None = None,
         power: float | str | None = None,
         harmonics: int | str | None = None,
+        seed: int | None = None,
+        device: Any = None,
         **options: Any,
     ) -> Model:
         """Fit a factor θ on the stddev, for each variable and feature cell.
@@ -78,6 +80,7 @@ class VarScaleAccessor(Generic[Data]):
             squared error. ``"auto"`` is variance scaling, except where a few tiny spreads would
             decide θ, as with rain: there it is ``"ratio"``. ``"emos"`` also corrects the mean,
             learns the seasons, and picks a distribution that is censored at the bounds.
+            ``"network"`` takes the arguments of ``emos``, and corrects it by a neural network.
         variables
             The forecasts to fit. By default, every variable with the member dim.
         mean, stddev, variance
@@ -108,6 +111,8 @@ class VarScaleAccessor(Generic[Data]):
             For ``emos``: ``"normal"``, ``"logistic"`` or ``"skewed"``; the power of the variable
             that has it, from 1 down to 0 for a logarithm; and the most annual harmonics. By
             default, or with ``"auto"``, each is chosen on starts that the candidates did not see.
+        seed, device
+            For ``network``: its random seed, 0 by default, and the torch device that trains it.
 
         Examples
         --------
@@ -138,6 +143,8 @@ class VarScaleAccessor(Generic[Data]):
             distribution=distribution,
             power=power,
             harmonics=harmonics,
+            seed=seed,
+            device=device,
             **options,
         )
         return self._unless_lazy(model, target, weights, valid_time)

@@ -107,7 +107,7 @@ method = fitting(
     metavar="NAME",
     help="auto, the default, is nll unless tiny spreads would decide θ, and then ratio. nll is "
     "variance scaling; ratio matches the variance to the squared error; emos also corrects the "
-    "mean, and picks a distribution.",
+    "mean, and picks a distribution; network corrects emos, and takes its options.",
 )
 groups_and_bounds = all_of(
     fitting("--groupby", metavar="LABEL", help="A label with its own θ, as in time.month."),
@@ -117,6 +117,8 @@ groups_and_bounds = all_of(
     fitting("--distribution", metavar="NAME", help="For emos: normal, logistic or skewed."),
     fitting("--power", type=float, help="For emos: from 1 down to 0, the logarithm."),
     fitting("--harmonics", type=int, help="For emos: of the seasonal cycle; 0 for none."),
+    fitting("--seed", type=int, help="For network: 0 by default."),
+    fitting("--device", metavar="NAME", help="For network: where it trains, such as cuda."),
 )
 
 

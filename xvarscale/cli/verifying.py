@@ -105,7 +105,9 @@ def verify(
 @_outputs
 @options.observations
 @options.roles
-@options.fitting("--methods", parse=parsing.names, metavar="NAMES", help="By default all.")
+@options.fitting(
+    "--methods", parse=parsing.names, metavar="NAMES", help="By default all but network."
+)
 @options.groups_and_bounds
 @_option(
     "--folds",

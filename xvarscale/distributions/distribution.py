@@ -39,6 +39,7 @@ class Distribution:
 
     name: ClassVar[str]
     shape_limits: ClassVar[Mapping[str, tuple[float, float]]] = {}  # of its own fields, if fitted
+    has_one_shape: ClassVar[bool] = True  # whether Z is the same in all cases
 
     location: np.ndarray
     scale: np.ndarray
@@ -146,7 +147,7 @@ class Distribution:
         """
         points = {x for x in (self.lower, self.upper) if np.isfinite(x)}
         points |= set() if self.power == 1 else {self.origin}
-        if len(points) > 1 or self.power == 0:
+        if len(points) > 1 or self.power == 0 or not self.has_one_shape:
             return self._integrated_moments()
         point = points.pop() if points else 0.0
         means, stddevs = _moments(*self._shape, self.lower - point, self.upper - point, self.power)
@@ -167,7 +168,7 @@ class Distribution:
     def crps(self, observed: np.ndarray) -> np.ndarray:
         """∫ (F(x) − [x ≥ y])² dx: twice the mean pinball loss over all quantile levels."""
         is_mirrored = self.power != 1 and self.lower < self.origin
-        if self.power in (1, 0.5, 0.25) and not is_mirrored:
+        if self.power in (1, 0.5, 0.25) and self.has_one_shape and not is_mirrored:
             return self._tabulated_crps(observed)
 
         def pinball(level: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -227,7 +228,8 @@ class Distribution:
             level = rank / (block.size + 1) if exchangeable else (rank - 0.5) / block.size
             return self.standard_quantile(level)
 
-        by_rank = None if block.size.ndim else standard(np.arange(block.size + 1.0).clip(1))
+        is_shared = self.has_one_shape and not block.size.ndim
+        by_rank = standard(np.arange(block.size + 1.0).clip(1)) if is_shared else None
         for member, rank in enumerate(ranks(block.source)):
             if by_rank is None or np.isnan(rank.sum()):
                 out[..., member] = self._value(standard(rank))
@@ -261,7 +263,7 @@ class Distribution:
 
     @cached_property
     def _lacks_spread(self) -> bool:
-        return bool(np.fmin.reduce(self.scale, axis=None) == 0)
+        return bool((self.scale == 0).any())
 
     def _censored(self, probability: np.ndarray, x: Any, below: float, above: float) -> np.ndarray:
         if not np.any(is_beyond := (x < self.lower) | (x >= self.upper)):

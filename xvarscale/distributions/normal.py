@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from xvarscale.distributions.distribution import Distribution
+from xvarscale.distributions.tables import is_tensor
 from xvarscale.kernels.compiled import driver, step
 from xvarscale.kernels.flat import per_case
 from xvarscale.kernels.normal import FAR, normal
@@ -26,6 +27,10 @@ class Normal(Distribution):
     name = "normal"
 
     def standard_cdf(self, z: np.ndarray) -> np.ndarray:
+        if is_tensor(z):
+            from scipy.special import ndtr
+
+            return ndtr(z)
         return per_case(_cdf, [z], 1.0)
 
     def standard_survival(self, z: np.ndarray) -> np.ndarray:

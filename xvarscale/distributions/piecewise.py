@@ -37,7 +37,15 @@ def _form(part: Distribution) -> Any:
     """What must be equal for pieces to differ only in parameters that can vary by case."""
     kind = part if isinstance(part, Piecewise) else type(part)
     shape = (getattr(part, name) for name in part.shape_limits)
-    return kind, part.lower, part.upper, part.power, part.origin, *shape
+    return (
+        kind,
+        getattr(part, "base", None),
+        part.lower,
+        part.upper,
+        part.power,
+        part.origin,
+        *shape,
+    )
 
 
 def _scatter(masks: Sequence[np.ndarray], values: Sequence[Any]) -> np.ndarray:

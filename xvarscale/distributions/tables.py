@@ -10,8 +10,15 @@ from xvarscale.kernels.compiled import driver
 from xvarscale.kernels.flat import flat
 
 
+def is_tensor(x: Any) -> bool:
+    """Whether these are the values of a torch layer, which compiled code cannot read."""
+    return hasattr(x, "tensor")
+
+
 def look_up(table: np.ndarray, reach: float, x: Any) -> np.ndarray:
     """``np.interp`` on a grid from −``reach`` to ``reach``, with no search. NaN is the start."""
+    if is_tensor(x):
+        return np.interp(x, np.linspace(-reach, reach, table.size), table)
     out = np.empty(np.shape(x))
     _interpolate(out.reshape(-1), flat(x, out.shape), table, float(reach))
     return out

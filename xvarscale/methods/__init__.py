@@ -1,7 +1,7 @@
 """The ways to fit, a file each."""
 
 # isort: off
-from xvarscale.methods import auto, nll, ratio, emos  # noqa: F401
+from xvarscale.methods import auto, nll, ratio, emos, network  # noqa: F401
 from xvarscale.methods.method import METHODS, Method, Parameter
 
 DEFAULT_METHOD = auto.Auto.name

@@ -53,6 +53,9 @@ class Method:
     def __init__(self, settings: Settings):
         self.settings = settings
 
+    def __reduce__(self) -> tuple[type, tuple[Settings]]:
+        return type(self), (self.settings,)  # without what it has cached
+
     @property
     def parameters(self) -> dict[str, Parameter]:
         """What a fit gives. A cell whose ``theta`` is NaN is untrained."""

@@ -6,6 +6,7 @@ which cells share coefficients, and `choosing` the choices. `stages` runs them o
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from functools import cached_property
 from numbers import Real
 from types import MappingProxyType
@@ -123,10 +124,14 @@ class EMOS(Method):
             raise ValueError(f"{moments.name!r} has no dates, so it cannot have harmonics=.")
         years = _years(self.settings.periods) if harmonics == "auto" else None
         options = Options(self.kinds, self.shapes, None if power == "auto" else power, years)
-        plan = Plan.of(cases, options, inputs.phase, inputs.hour)
+        plan = self._plan(Plan.of(cases, options, inputs.phase, inputs.hour))
         weight = [] if cases.weight is None else [cases.weight]
         given = [mean, variance, cases.observed, *weight, *inputs.predictors]
         return plan.run(given, later(bounds_array, bounds), self._arrays)
+
+    def _plan(self, plan: Plan) -> Plan:
+        """A subclass may keep more of each block."""
+        return plan
 
     def _arrays(self, plan: Plan, pools: Pools, results: list[Result]) -> Arrays:
         """The `parameters`, from the rows that are in use."""
@@ -193,13 +198,16 @@ class EMOS(Method):
             for index, term in enumerate(self.terms)
             if any(f"{effect} {term}" in coefficients for effect in EFFECTS)
         }
-        if any(map(terms.is_dated, ranges)) and np.isnan(inputs.phase).all():
+        self._check_dates(ranges, inputs, block)
+        rows: Rows = {**coefficients, "theta": np.sqrt(squared_theta(coefficients, block.size))}
+        return family.at(*terms.location_and_scale(inputs, rows, ranges, family))
+
+    def _check_dates(self, names: Iterable[str], inputs: Inputs, block: Block) -> None:
+        if any(map(terms.is_dated, names)) and np.isnan(inputs.phase).all():
             raise ValueError(
                 f"The model of {block.name!r} depends on the date, but these forecasts have none. "
                 "Give them their start time as a coordinate."
             )
-        rows: Rows = {**coefficients, "theta": np.sqrt(squared_theta(coefficients, block.size))}
-        return family.at(*terms.location_and_scale(inputs, rows, ranges, family))
 
     def family(self, arrays: Arrays) -> Distribution:
         """The shape and the power that were chosen."""

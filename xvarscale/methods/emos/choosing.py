@@ -19,6 +19,7 @@ POWERS = (1.0, 0.5, 0.25)
 STEPS, CENSORED_STEPS = 6, 9
 TUNING_STEPS, SHAPING_STEPS = (0, 3), (2, 4)
 FEW_STARTS, MANY_STARTS = 10, 50  # below which a shape, and a bend in the line, would be luck
+A_YEAR = 0.95  # or nearly
 BENDS = ("mean", "dryness", "spread", "curve")
 LEVELS = (np.arange(20) + 0.5) / 20
 
@@ -115,7 +116,7 @@ def _on_offer(
     """The kinds of terms that a record of this length and a variable of this sort can bear."""
     kinds = dict(options.kinds)
     if options.years is not None:
-        if options.years < 0.95:  # no season has come round again
+        if options.years < A_YEAR:  # no season has come round again
             kinds = {k: [x for x in xs if not is_seasonal(x)] for k, xs in kinds.items()}
         elif starts > 13 * (options.years + 1):  # more often than monthly: three harmonics will do
             kinds["months"] = kinds["months"][:2]

@@ -45,7 +45,7 @@ class Layout:
 
     def case_at(self, position: np.ndarray) -> np.ndarray:
         """The case kept from each run: at a varying place, so as not to beat with a dim."""
-        return position * self.stride + (_scatter(position) * self.stride).astype(int)
+        return position * self.stride + (scatter(position) * self.stride).astype(int)
 
     @cached_property
     def case_index(self) -> tuple[np.ndarray, ...]:
@@ -90,7 +90,7 @@ class Layout:
 
 def even_sample(numbers: np.ndarray, size: int) -> np.ndarray:
     """At most this many, evenly scattered and in order."""
-    return np.sort(numbers[np.argsort(_scatter(numbers))[:size]])
+    return np.sort(numbers[np.argsort(scatter(numbers))[:size]])
 
 
 def unravel(flat: np.ndarray, sizes: dict[str, int]) -> tuple[np.ndarray, ...]:
@@ -106,6 +106,6 @@ def numbers_in(region: Sequence[slice], sizes: dict[str, int]) -> np.ndarray:
     return numbers
 
 
-def _scatter(numbers: np.ndarray) -> np.ndarray:
+def scatter(numbers: np.ndarray) -> np.ndarray:
     """Points that fill [0, 1) evenly, in no period."""
     return numbers * _GOLDEN % 1

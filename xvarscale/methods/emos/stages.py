@@ -16,7 +16,7 @@ from xvarscale.engine.deferred import later
 from xvarscale.kernels.threads import cores, run_in_threads
 from xvarscale.methods.emos.choosing import Options, fit_sample, learn_pool, pool_of
 from xvarscale.methods.emos.climate import Training, usable
-from xvarscale.methods.emos.fitting import Pool
+from xvarscale.methods.emos.fitting import Fit, Pool
 from xvarscale.methods.emos.layout import Layout, even_sample
 from xvarscale.methods.emos.terms import Inputs, Rows
 
@@ -39,6 +39,10 @@ class Result(NamedTuple):
     groups: list[Rows]
 
 
+def _parameters(plan: Plan, fit: Fit, cells: np.ndarray) -> Rows:
+    return fit.parameters()
+
+
 @dataclass(frozen=True, eq=False)
 class Plan:
     """All of a fit that is known before any value is read.
@@ -56,6 +60,7 @@ class Plan:
     membership: xr.Variable | None  # over the groups that are fitted, and some sample dims
     blend: np.ndarray  # over (group, group that is fitted)
     feature: tuple[str, ...]  # in the model's order
+    rows_of: Callable[[Plan, Fit, np.ndarray], Rows] = _parameters  # what is kept of a block
 
     @classmethod
     def of(cls, cases: Cases, options: Options, phase: xr.Variable, hour: xr.Variable) -> Plan:
@@ -125,7 +130,8 @@ class Plan:
                 cases = self._training(
                     fields, cells[rows], None if self.membership is None else group
                 )
-                groups.append(pool.fit(cases).parameters() if pool and cases.start.size else {})
+                fit = pool.fit(cases) if pool and cases.start.size else None
+                groups.append(self.rows_of(self, fit, cells[rows]) if fit else {})
             return Result(cells[rows], groups)
 
         # Groups split a block's cases among them, and small blocks are slow.
