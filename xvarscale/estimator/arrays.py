@@ -87,11 +87,25 @@ class Forecasts:
         if is_tensor(given := self._given):
             import torch
 
-            dtype = given.dtype if given.is_floating_point() else _widest_float(given)
+            dtype = given.dtype if given.is_floating_point() else widest_float(given)
             return torch.from_numpy(result).to(dtype).to(given.device)
         if isinstance(self._given, np.ma.MaskedArray):
             return np.ma.masked_invalid(result, copy=False)
         return result
+
+    @property
+    def needs_gradient(self) -> bool:
+        """Whether the spread comes from a tensor that has one."""
+        return is_tensor(self._given) and self._given.requires_grad
+
+    def scaled_stddev(self, theta: np.ndarray) -> Any:
+        """θ times the stddev, worked out by torch."""
+        from xvarscale.estimator.tensors import moments
+
+        given = self._given
+        _, variance, _ = moments(given, None if self._stddev is None else given)
+        stddev: Any = theta * np.sqrt(variance.reshape(self.shape))
+        return stddev.tensor.to(given.dtype)
 
     def _read_pair(self, X: Any) -> None:
         if len(X) != 2:
@@ -206,24 +220,26 @@ def member_moments(members: Any) -> Any:
     import torch
 
     cases = max(1, VALUES_PER_BLOCK // members[:, 0].numel())
-    return torch.cat([_block_moments(block) for block in members.detach().split(cases, 1)], 1)
+    return torch.cat([block_moments(block) for block in members.detach().split(cases, 1)], 1)
 
 
-def _block_moments(members: Any) -> Any:
+def block_moments(members: Any) -> Any:
+    """The same at once, and with a gradient."""
     import torch
 
-    members = members.to(_widest_float(members))
+    members = members.to(widest_float(members))
     present = is_present.py_func(members)
     size = present.sum(0).to(members.dtype)
     # Distances from one member give identical members a variance of exactly 0.
-    shift = members.where(present, -torch.inf).amax(0)
+    shift = members.detach().where(present, -torch.inf).amax(0)
     distance = (members - shift).where(present, 0)
     offset = distance.sum(0) / size
     variance = (distance - offset).where(present, 0).square().sum(0) / size
     return torch.stack([shift + offset, variance.where(size > 1, torch.nan), size])
 
 
-def _widest_float(tensor: Any) -> Any:
+def widest_float(tensor: Any) -> Any:
+    """The most precise dtype on a tensor's device."""
     import torch
 
     return torch.float32 if tensor.device.type == "mps" else torch.float64  # Apple's has no float64

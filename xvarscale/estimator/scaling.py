@@ -99,7 +99,7 @@ class VarianceScaling(TransformerMixin, BaseEstimator):
     def transform(self, X: Any) -> Any:
         """θ times the stddev of each case, of shape (N, D), whatever the ensemble size.
 
-        A tensor gives a tensor on its device, and a masked array a masked array.
+        A tensor gives a tensor with its device and gradient, and a masked array a masked array.
         """
         theta, forecasts = self._fitted_theta(), Forecasts(X)
         features, dtype = forecasts.shape[1:], forecasts.result_dtype()
@@ -110,6 +110,8 @@ class VarianceScaling(TransformerMixin, BaseEstimator):
             )
         if forecasts.columns is not None:
             check_columns(forecasts.columns, self._columns, "X")
+        if forecasts.needs_gradient:
+            return forecasts.scaled_stddev(theta.reshape(features))
         if forecasts.shape[0]:
             block = Block(
                 forecasts.source(spread_only=True), {"theta": theta.reshape(1, *features)}

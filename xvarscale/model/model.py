@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
@@ -17,6 +17,9 @@ from xvarscale.model.fitted import Fitted
 from xvarscale.settings import Bounds, Period
 from xvarscale.storage.attached import attach_to
 from xvarscale.storage.schema import Record
+
+if TYPE_CHECKING:
+    import torch
 
 
 class Model:
@@ -148,6 +151,28 @@ class Model:
     def attach_to(self, path: str | os.PathLike[str]) -> None:
         """Store the model in the attributes of an existing netCDF file or zarr store."""
         attach_to(records_of(self), path)
+
+    def to_torch(self) -> torch.nn.Module:
+        """A layer that gives the ``(mean, stddev)`` of ``transform``, with gradients.
+
+        Call it with members of shape (R, N, *features) or with a ``(mean, stddev)`` pair, in the
+        model's units and with its features in the order of `feature`. Pass by name each predictor
+        and, if the model depends on dates, the N starts as ``time``.
+
+        Examples
+        --------
+        >>> import torch, xvarscale
+        >>> layer = xvarscale.tutorial.ensemble().varscale.fit("obs", feature=["lat"]).to_torch()
+        >>> mean, stddev = layer(torch.randn(11, 5, 18))
+        >>> stddev.shape
+        torch.Size([5, 18])
+        """
+        from xvarscale.estimator.layer import Layer
+
+        if len(self) > 1:
+            raise ValueError(self._advice("layers"))
+        self._keep_computed()
+        return Layer(*next(iter(self._fits.items())))
 
     def _advice(self, what: str) -> str:
         first = self.variables[0]
