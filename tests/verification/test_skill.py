@@ -47,7 +47,19 @@ def test_no_day_of_the_same_year_or_winter_is_used():
     for marked in (valid.dt.year == 2002, abs(valid - valid[365, 0]) < np.timedelta64(40, "D")):
         data = ds.assign(obs=1.0 * marked, mean=0.0 * marked, std=1.0)
         found = data.varscale.verify("obs", reference="climatology", by=["time", "step"])
-        assert (found.bias.sel(forecast="climatology").values[marked] == -1).all()
+        bias = found.bias.sel(forecast="climatology").values[marked]
+        assert np.nanmax(bias) == -1
+        assert np.isnan(bias).mean() < 0.2
+
+
+def test_lasting_weather_gives_no_skill_to_the_true_climate():
+    time = pd.date_range("2001-01-01", "2003-12-31", freq="3D", unit="ns")
+    weather = np.random.default_rng(0).normal(size=(20, 400))[np.arange(len(time)) // 20]
+    ds = xr.Dataset({"obs": (("time", "site"), weather)}, {"time": time})
+    ds = ds.assign(mean=0 * ds.obs, std=1.0)
+    found = ds.varscale.verify("obs", reference="climatology", thresholds=0, scores="brier", by=[])
+    assert abs(found.crps_skill[0]) < 0.03
+    assert abs(found.brier_skill[0]) < 0.03
 
 
 def test_the_climatology_keeps_to_the_time_of_day():

@@ -15,8 +15,8 @@ from xvarscale.conventions.coordinates import Labels
 
 DAYS = 12 * 31  # in a year, as `stamps` counts
 YEAR = DAYS * DAY_MS
-PERIODS = 36  # thirds of a month. A climatology takes its own and the one on either side.
-MOST_VALUES = 256  # fair scores do not depend on their number
+REACH = 15 * DAY_MS  # on either side of the date
+MOST_YEARS = 100  # fair scores do not depend on their number
 BLOCKS = 10  # of time, for confidence limits
 
 
@@ -26,7 +26,7 @@ class Record:
 
     dims: tuple[Hashable, ...]  # those that run through the years
     year: xr.Variable  # in which each case verifies
-    pools: np.ndarray  # a row of flat positions along `dims` for each pool, filled up with −1
+    pools: np.ndarray  # for each start, a row of flat positions along `dims`, or −1
     pool: xr.Variable  # each start's row
     block: xr.Variable  # each start's block of time
 
@@ -68,14 +68,17 @@ def find_record(cases: Cases) -> Record | None:
     dims = time_dims(Labels.of(cases.forecast.values, cases.forecast.name), valid)
     when = xr.Variable(valid.dims, times).transpose(*dims, ...)
     latest = when.data.reshape(*when.shape[: len(dims)], -1).max(-1)
-    pools, pool = _pools(latest.ravel())
     is_observed = latest > NO_STAMP
     if cases.has_observation is not None:
         has = cases.has_observation.set_dims(dict(when.sizes) | dict(cases.has_observation.sizes))
         is_observed &= has.data.reshape(*latest.shape, -1).any(-1)
-    has_pool = ((pools >= 0) & is_observed.ravel()[pools]).sum(1)[pool] > 1
-    starts = latest[is_observed & has_pool.reshape(latest.shape)]
-    if 2 * len(starts) <= is_observed.sum():
+    # Days of one year are alike, and so are a last resort: fair scores need independent values.
+    for draws in (1, 8):
+        pools = _pools(latest.ravel(), is_observed.ravel(), draws)
+        starts = latest[is_observed & ((pools >= 0).sum(1) > 1).reshape(latest.shape)]
+        if 2 * len(starts) > is_observed.sum():
+            break
+    else:
         return None
     starts = np.unique(starts)
     openings = [block[0] for block in np.array_split(starts, min(BLOCKS, len(starts)))[1:]]
@@ -83,7 +86,7 @@ def find_record(cases: Cases) -> Record | None:
         dims,
         xr.Variable(valid.dims, np.maximum(times // YEAR, -1)),
         pools,
-        xr.Variable(dims, pool.reshape(latest.shape)),
+        xr.Variable(dims, np.arange(latest.size).reshape(latest.shape)),
         xr.Variable(dims, np.searchsorted(openings, latest, "right")),
     )
 
@@ -96,21 +99,24 @@ def _stamps(times: np.ndarray) -> np.ndarray | None:
     return np.round(times.astype(float) * DAYS).astype(np.int64) * DAY_MS if are_years else None
 
 
-def _pools(times: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The times of other years that are near each period, at the same time of day."""
+def _pools(times: np.ndarray, is_observed: np.ndarray, draws: int) -> np.ndarray:
+    """For each time, some draws from each other year, near its date and at its time of day."""
+    years = np.unique(times[is_observed] // YEAR)
+    years = years[:: 1 + len(years) // MOST_YEARS]
+    pools = np.full((len(times), len(years), draws), -1, np.int32)
     hours, hour = np.unique(times % DAY_MS, return_inverse=True)
-    hour = hour if len(hours) <= 24 else 0 * hour
-    period = times // (YEAR // PERIODS)
-    keys, pool = np.unique(period * 24 + hour, return_inverse=True)
-    shuffled = np.random.default_rng(0).permutation(np.flatnonzero(times > NO_STAMP))
-    in_year, hour = period[shuffled] % PERIODS, hour[shuffled]
-    pools = np.full((len(keys), MOST_VALUES), -1, np.int32)
-    for key in np.unique(keys % (24 * PERIODS)):
-        is_near = ((in_year - key // 24 + 1) % PERIODS <= 2) & (hour == key % 24)
-        near = shuffled[is_near][: 4 * MOST_VALUES]
-        rows = np.flatnonzero(keys % (24 * PERIODS) == key)
-        ours, theirs = keys[rows, None] // 24, period[near]
-        counts = (theirs // PERIODS != ours // PERIODS) & (abs(theirs - ours) > 1)
-        first = np.argsort(~counts, kind="stable")[:, :MOST_VALUES]
-        pools[rows, : first.shape[1]] = np.take_along_axis(np.where(counts, near, -1), first, 1)
-    return pools[:, : max(2, (pools >= 0).sum(1).max())], pool
+    hour, rng = hour * (len(hours) <= 24), np.random.default_rng(0)
+    for each in np.unique(hour[is_observed]):
+        rows = np.flatnonzero(is_observed & (hour == each))
+        rows = rows[np.argsort(times[rows], kind="stable")]
+        own = times[rows]
+        for column, year in enumerate(years):
+            date = year * YEAR + own % YEAR
+            first, stop = np.searchsorted(own, [date - REACH, date + REACH + 1])[..., None]
+            shares = (np.arange(draws) + rng.random((len(own), 1))) / draws
+            drawn = np.minimum(first + (shares * (stop - first)).astype(int), len(own) - 1)
+            counts = (stop > first) & (np.diff(drawn, prepend=-1) > 0)
+            for time in (date[:, None], own[drawn]):
+                counts &= time // YEAR != own[:, None] // YEAR
+            pools[rows, column] = np.where(counts, rows[drawn], -1)
+    return pools.reshape(len(times), len(years) * draws)
