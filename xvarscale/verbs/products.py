@@ -147,19 +147,21 @@ def exceedance(data: Data, threshold: Any, model: Model, **options: Any) -> Data
 def categories(data: Data, edges: Any, model: Model, **options: Any) -> Data:
     """Probabilities between edges. The accessor's ``categories`` documents the arguments."""
     matched, found = _with_thresholds(data, edges, model, "edges", options)
-    at_edges = partial(_at_levels, product="exceedance", key="edges")
-    results: list[xr.Variable] = each(lambda item: at_edges(item, found[item][1]), matched)
+
+    def above_edges(applied: Applied) -> xr.Variable:
+        return _at_levels(applied, found[applied][1], product="exceedance", key="edges")
+
     are_alike = len({len(levels) for _, levels in found.values()}) == 1
     outputs: dict[Any, xr.Variable] = {}
     coords = {}
-    for applied, above in zip(matched, results, strict=True):
+    result: xr.Variable
+    for applied, result in zip(matched, each(above_edges, matched), strict=True):
         dim = "category" if are_alike else f"{applied.forecast.name}_category"
         about = {"long_name": "category, from the lowest"}
-        coords[dim] = xr.Variable(dim, np.arange(1, len(above) + 2), about)
-        p = above.data
-        between = xr.Variable(
-            (dim, *above.dims[1:]), np.concatenate([1 - p[:1], p[:-1] - p[1:], p[-1:]])
-        )
+        coords[dim] = xr.Variable(dim, np.arange(1, len(result) + 2), about)
+        above = result.data
+        shares = np.concatenate([1 - above[:1], above[:-1] - above[1:], above[-1:]])
+        between = xr.Variable((dim, *result.dims[1:]), shares)
         probability = _probability(applied, between, f"in each {dim}")
         outputs[f"{applied.forecast.name}_probability"] = probability
         outputs |= flags(applied, [probability])
