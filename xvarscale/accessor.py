@@ -246,7 +246,8 @@ class VarScaleAccessor(Generic[Data]):
         """The data with its members stretched about the calibrated mean, in their order.
 
         A case with zero spread has nothing to stretch: its members move to the calibrated mean,
-        and stay equal, even under ``emos``.
+        and stay equal. Under ``emos`` with bounds, a power or another shape than the normal, the
+        members are the calibrated quantiles.
 
         Parameters
         ----------

@@ -6,6 +6,7 @@ which cells share coefficients, and `choosing` the choices. `stages` runs them o
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from functools import cached_property
 from numbers import Real
@@ -224,27 +225,16 @@ class EMOS(Method):
         is_trained = ~np.isnan(arrays["theta"])
         lines = {name: _summary(arrays[name][is_trained]) for name in list(MAIN)[1:]}
         lines |= {"distribution": ", ".join([family.name, *shape]), "power": f"{family.power:g}"}
-        effects = {
-            name.removesuffix("_effect"): {
-                t for t, x in zip(self.terms, arrays[name], strict=True) if x.any()
-            }
-            for name in EFFECTS
-            if self.terms
-        }
-        waves = [
-            int(t[3:])
-            for ts in effects.values()
-            for t in ts
-            if t[3:].isdigit() and terms.is_seasonal(t)
-        ]
-        lines["harmonics"] = str(max(waves, default=0))
-        lines["predictors"] = ", ".join(
-            dict.fromkeys(name for name, *_ in self.settings.predictors)
-        )
-        for name, used in effects.items():
-            lines[f"{name} by"] = ", ".join(
-                kind for kind, ts in self.kinds.items() if used & set(ts)
-            )
+        sources = dict.fromkeys(source for source, *_ in self.settings.predictors)
+        lines |= {"harmonics": "0", "predictors": ", ".join(sources)}
+        rows = ((key, arrays[name][index]) for key, name, index in self._rows if name in EFFECTS)
+        used = {key for key, values in rows if values.any()}
+        for part in "location", "scale":
+            kinds = self.kinds.items()
+            found = (kind for kind, xs in kinds if any(f"{part}_effect {x}" in used for x in xs))
+            lines[f"{part} by"] = ", ".join(found)
+        if orders := re.findall(r"\b(?:cos|sin)(\d+)", " ".join(used)):
+            lines["harmonics"] = max(orders, key=int)
         return lines
 
 

@@ -12,7 +12,7 @@ from xvarscale.kernels.moments import NEVER_WRITTEN
 from xvarscale.methods.emos.shrinkage import divide
 from xvarscale.methods.emos.terms import PREDICTOR_CLIMATE, Inputs, Rows, Terms
 
-FEW_CASES = 20  # below which a cell takes the usual slope of a predictor on the mean
+FEW_CASES = 20  # below which a cell's record says little about the cell
 CHANCE, INDEPENDENT = 2**2, 30  # a trend counts beyond two standard errors, of at most these cases
 REACH = 12 * 0.75**2  # a trend's squared anomaly a quarter of the record ahead, over its variance
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,16 +45,6 @@ class Derivative(NamedTuple):
     square: np.ndarray  # of 2 F f g
     bend: np.ndarray  # of 2 (f g)²
 
-    @classmethod
-    def both(cls, family: Distribution) -> list[Derivative]:
-        """By the location, and by the scale."""
-        cdf, width = family.standard_cdf(GRID), GRID[1] - GRID[0]
-        density, found = np.gradient(cdf, width), []
-        for slope in density, density * GRID:
-            parts = 2 * width * slope * np.stack([np.ones_like(cdf), cdf, slope])
-            found.append(cls(cdf, slope, *parts.cumsum(axis=1) - parts / 2))
-        return found
-
     def at(self, errors: Errors, resting: Sequence[Any] = (None, None)) -> tuple[np.ndarray, Any]:
         """Each case's descent, and the curvature that it is expected to have.
 
@@ -62,7 +53,7 @@ class Derivative(NamedTuple):
         """
         z, lower, upper = errors
         descent = _at(self.hit, z)
-        descent += _at(self.square - self.hit, upper, -1) - _at(self.square, lower)
+        descent += _at(self.square, upper, -1) - _at(self.hit, upper, -1) - _at(self.square, lower)
         if lower is None and upper is None:
             return descent, self.bend[-1]
         curvature = _at(self.bend, upper, -1) - _at(self.bend, lower)
@@ -75,6 +66,17 @@ class Derivative(NamedTuple):
                 curvature += 2 * BRIER * rests * slope**2
         # Far beyond a bound the curvature vanishes first, which would make steps endless.
         return descent, np.maximum(curvature, abs(descent) / 2)
+
+
+@lru_cache(16)
+def derivatives(family: Distribution) -> list[Derivative]:
+    """By the location, and by the scale."""
+    cdf, width = family.standard_cdf(GRID), GRID[1] - GRID[0]
+    density, found = np.gradient(cdf, width), []
+    for slope in density, density * GRID:
+        parts = 2 * width * slope * np.stack([np.ones_like(cdf), cdf, slope])
+        found.append(Derivative(cdf, slope, *parts.cumsum(axis=1) - parts / 2))
+    return found
 
 
 def _at(table: np.ndarray, z: np.ndarray | None, end: int = 0) -> Any:

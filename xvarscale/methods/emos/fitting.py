@@ -14,12 +14,12 @@ from scipy.special import expit
 from xvarscale.distributions import Distribution
 from xvarscale.kernels.compiled import driver
 from xvarscale.kernels.flat import per_case
-from xvarscale.methods.emos.climate import Cells, Training
-from xvarscale.methods.emos.crps import Derivative, Errors
+from xvarscale.methods.emos.climate import FEW_CASES, Cells, Training
+from xvarscale.methods.emos.crps import Errors, derivatives
 from xvarscale.methods.emos.shrinkage import Design, Regression, Step, divide
 from xvarscale.methods.emos.terms import AT_BOUNDS, Ranges, Rows
 
-STEPS, CENSORED_STEPS = 3, 6  # fixed, so that the result is a smooth function of the data
+STEPS, CENSORED_STEPS = 2, 6  # fixed, so that the result is a smooth function of the data
 SHARE_UNIT = 4.0  # of the logit of the ensemble's share, which gives its term a size near 1
 LONGEST_SHARE_STEP = 0.4  # the scale is linear in it only nearby
 SCALE_RANGE = (-20, 20)  # of its logarithm
@@ -37,18 +37,22 @@ class Pool(NamedTuple):
     def fit(self, cases: Training) -> Fit:
         """Fit any cells, each without regard to the others."""
         fit = Fit(Cells(cases, self.family, self.usual), self)
-        location, scale = fit.location_design, fit.scale_design
-        fit.move_location(self.location.shared(location))
-        fit.move_scale(self.scale.shared(scale), start=True, restart=self.location.is_local)
-        for step in range(CENSORED_STEPS if self.family.is_bounded else STEPS):
-            if self.location.is_local:
-                fit.move_location(self.location.fit(location, fit.location_step()))
-            if step == 0 and (self.location.is_local or self.scale.is_local):
-                fit.move_scale(self.scale.shared(scale), restart=self.scale.is_local)
-            if self.scale.is_local:
-                fit.move_scale(self.scale.fit(scale, fit.scale_step()))
-        if self.family.is_bounded and self.location.is_local and self.scale.is_local:
-            fit.move_location(self.location.fit(location, fit.location_step()))
+        location, scale = self.location, self.scale
+        b, c = location.shared(fit.location_design), scale.shared(fit.scale_design)
+
+        def step_location() -> None:
+            if location.is_local:
+                fit.move_location(location.fit(fit.location_design, fit.location_step(), b))
+
+        fit.move_location(b)
+        fit.move_scale(c.copy(), start=True, restart=location.is_local or scale.is_local)
+        if location.is_local:  # its first step may be long, and leave much smaller errors
+            step_location()
+            fit.move_scale(c.copy(), restart=scale.is_local)
+        for _ in range(CENSORED_STEPS if self.family.is_bounded else STEPS):
+            if scale.is_local:
+                fit.move_scale(scale.fit(fit.scale_design, fit.scale_step(), c))
+            step_location()
         return fit
 
 
@@ -103,7 +107,7 @@ class Fit:
     def use(self, family: Distribution) -> None:
         """Go on with this shape."""
         self.family, self.median = family, float(family.standard_quantile(np.array(0.5)))
-        self.by_location, self.by_scale = Derivative.both(family)
+        self.by_location, self.by_scale = derivatives(family)
 
     def _by_case(self, values: np.ndarray) -> np.ndarray:
         """From (fit, cell) to (cell, case), by the fit that did not see each case."""
@@ -155,7 +159,8 @@ class Fit:
         # desert, must not outweigh all others.
         doubt = 10 / (10 + cells.count) / cells.variety
         weight *= (size * cells.unit / cells.typical_unit) ** doubt
-        return weight * cells.errs * np.minimum(10 * size / np.median(size[cells.errs]), 1) ** 2
+        weight *= cells.errs | (cells.count < FEW_CASES)
+        return weight * np.minimum(10 * size / np.median(size[cells.errs]), 1) ** 2
 
     def errors(self) -> Errors:
         """The held-out errors, in scales."""

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from xvarscale.conventions.coordinates import spread_over
 from xvarscale.methods.emos.shrinkage import FOLDS
 
 MOST_VALUES = 2**23  # cases × terms at a time: a cell with more is fitted on an even sample
@@ -54,16 +55,16 @@ class Layout:
 
     def kept(self, field: xr.Variable) -> np.ndarray:
         """A field over the feature dims, and then over the kept cases or all sample dims."""
-        values = field.set_dims(self.feature | self.sample).values
+        values = _over(field, self.feature | self.sample)
         index: Any = (..., *self.case_index)
         return values[index] if self.stride > 1 else values
 
     def gather(self, field: xr.Variable, cells: Any = None) -> np.ndarray:
         """A field over (cell, kept case), with one row if it is the same in all cells."""
         if not self.feature.keys() & set(field.dims):
-            return field.set_dims(self.sample).values[self.case_index].reshape(1, -1)
+            return _over(field, self.sample)[self.case_index].reshape(1, -1)
         values, index = (
-            field.set_dims(self.feature | self.sample).values,
+            _over(field, self.feature | self.sample),
             unravel(cells, self.feature),
         )
         if self.stride > 1:
@@ -104,6 +105,10 @@ def numbers_in(region: Sequence[slice], sizes: dict[str, int]) -> np.ndarray:
     for span, size in zip(region, sizes.values(), strict=True):
         numbers = np.add.outer(numbers * size, np.arange(span.start, span.stop)).ravel()
     return numbers
+
+
+def _over(field: xr.Variable, sizes: dict[str, int]) -> np.ndarray:
+    return np.broadcast_to(spread_over(field.values, field.dims, list(sizes)), [*sizes.values()])
 
 
 def scatter(numbers: np.ndarray) -> np.ndarray:

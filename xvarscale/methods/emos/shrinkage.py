@@ -227,9 +227,9 @@ class Regression:
             )
         return shared + self.local.solve(departures, lone)
 
-    def fit(self, design: Design, step: Step) -> np.ndarray:
-        """The coefficients of any cells, given the pool."""
-        coefficients, rows = self.shared(design), in_use(self.local.variances())
+    def fit(self, design: Design, step: Step, shared: np.ndarray) -> np.ndarray:
+        """The coefficients of any cells, given those that they take from the pool."""
+        coefficients, rows = shared.copy(), in_use(self.local.variances())
         train, _ = design.cross_products(step, rows, self.folds)
         variances = self.local.variances(self._lone(design, step))[..., rows]
         coefficients[..., rows] += Equations.about(coefficients, train, rows).solve(variances)

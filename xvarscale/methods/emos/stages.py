@@ -20,7 +20,7 @@ from xvarscale.methods.emos.fitting import Fit, Pool
 from xvarscale.methods.emos.layout import Layout, even_sample
 from xvarscale.methods.emos.terms import Inputs, Rows
 
-BLOCK_CASES = 2**15  # fitted at a time by one thread
+BLOCK_CASES = 2**16  # fitted at a time by one thread
 UNSEEN_CASES = 2**12  # on which the parameters for a cell never seen are fitted
 
 
