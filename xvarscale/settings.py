@@ -27,6 +27,7 @@ class Settings:
     spread_is_variance: bool = False
     deterministic: bool = False
     units: str | None = None
+    summing: str | None = None  # "totals" since the start or "amounts" per step, if that matters
     bounds: Bounds | None = None
     bounds_inferred: bool = False  # if so, they apply only where the observations respect them
     bounds_named: bool = True  # if not, the observations must also crowd against inferred bounds

@@ -92,6 +92,28 @@ def interval_of(array: xr.DataArray, holder: Holder = None) -> Interval | None:
     return timing_of(array, holder).interval
 
 
+def central_times(array: xr.DataArray, stamps: xr.Variable) -> xr.Variable:
+    """The middle of each value's period, so that one stamped on 1 December may be November's."""
+    interval = Timed(array, Labels.of(array, repr(array.name)), stamps).interval
+    if interval is None or interval.since_start or set(interval.end.dims) != set(stamps.dims):
+        return stamps
+    begin, end = (in_milliseconds(edge) for edge in (interval.begin, interval.end))
+    seconds = ((begin + end) / 2 - in_milliseconds(stamps)).fillna(0) // 1000
+    return _moved(stamps, seconds, "second")
+
+
+def summing_of(forecast: xr.DataArray) -> str | None:
+    """Whether sums along several leads are ``"totals"`` since the start or ``"amounts"``."""
+    if not adds_up(forecast):
+        return None
+    timed = timing_of(forecast, None)
+    if forecast.sizes.get(_lead_dim(forecast, timed.labels), 1) < 2:
+        return None
+    if accumulates_along(forecast):
+        return "totals"
+    return "amounts" if timed.interval else None
+
+
 def with_interval(array: xr.DataArray, interval: Interval) -> xr.DataArray:
     """An array that carries its interval through selections and files, in place of any other."""
     array = array.assign_coords(dict(zip(EDGES, (interval.begin, interval.end), strict=True)))

@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from xvarscale.align.case_labels import times_of
+from xvarscale.align.intervals import central_times
 from xvarscale.align.labels import align_to
 from xvarscale.align.times import decoded
 from xvarscale.cases import Forecast
@@ -63,6 +64,8 @@ def by_variable(given: Any, names: Sequence[str], argument: str) -> dict[str, An
             )
         return {names[0]: given}
     if isinstance(given, xr.Dataset):  # which may hold more
+        if len(given) == len(names) == 1:  # as the only column of a table meets the forecast
+            return {names[0]: given[next(iter(given))]}
         given = {name: given[name] for name in names if name in given} or given
     if not given or any(name not in names for name in given):
         raise KeyError(
@@ -111,7 +114,7 @@ def find_thresholds(given: Any, forecast: Forecast, argument: str, valid: Any = 
 
 
 def valid_dates(forecast: Forecast, valid: Any, purpose: str) -> xr.DataArray:
-    """When each case verifies."""
+    """When each case verifies: for a period, in its middle."""
     if isinstance(valid, str) and valid in forecast.values.coords:
         valid = decoded(forecast.values[valid].variable)
     elif not isinstance(valid, xr.Variable):
@@ -121,7 +124,8 @@ def valid_dates(forecast: Forecast, valid: Any, purpose: str) -> xr.DataArray:
             f"The {purpose} of {forecast.name!r} needs its valid dates. Give its lead `units`, or "
             "add a coordinate `valid_time`."
         )
-    return xr.DataArray(valid)
+    is_start = purpose.startswith(OF_START)
+    return xr.DataArray(valid if is_start else central_times(forecast.values, valid))
 
 
 def _time_of_year(labels: xr.DataArray, dates: xr.DataArray, argument: str) -> xr.Variable:

@@ -12,6 +12,7 @@ import xarray as xr
 
 from xvarscale.align.folds import folds_of
 from xvarscale.align.forecasts import find_forecasts
+from xvarscale.align.intervals import summing_of
 from xvarscale.align.predictors import with_predictors
 from xvarscale.cases import Cases, Forecast, check_raw
 from xvarscale.conventions.roles import with_labels
@@ -124,6 +125,7 @@ def apply_fit(
     """Match one fit with one forecast. A ``known`` placement is used if it suits."""
     forecast, settings = cases.forecast, fit.settings
     _check(forecast, fit, fallback, converts=convert and not for_members)
+    _check_summing(forecast, settings.summing)
     placement = known
     if placement is None or not placement.suits(forecast, fit):
         placement = place(forecast, fit, allow_unknown=fallback is not None)
@@ -149,6 +151,16 @@ def _coefficients(
     return tuple(
         calibration.coefficients(groups, each) for each in (*arrays.get(FOLDS, ()), arrays)
     )
+
+
+def _check_summing(forecast: Forecast, trained: str | None) -> None:
+    """A corrected mean of amounts per step is none of totals since the start, nor the reverse."""
+    if trained and (found := summing_of(forecast.values)) and found != trained:
+        held = "totals since the start" if found == "totals" else "amounts per step"
+        raise ValueError(
+            f"{forecast.name!r} holds {held}, but its model was not fitted on such. "
+            "Give both the same `deaccumulate` or `aggregate`."
+        )
 
 
 def _check(forecast: Forecast, fit: Fitted, fallback: str | None, *, converts: bool) -> None:

@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from xvarscale.align.groups import find_groups, usual_window
+from xvarscale.align.intervals import central_times, with_bounds
 from xvarscale.align.record import time_dims
 from xvarscale.align.thresholds import OF_START, TIMES_OF_YEAR, numbers
 from xvarscale.align.times import decoded, observed_times
@@ -61,7 +62,7 @@ def climatology(obs: Data, q: Any, groupby: str | None = None, window: int | Non
     if isinstance(labelled, xr.Dataset):
         dims = set(_times(labelled)[1])
         fields = {
-            name: of_one(array)
+            name: of_one(with_bounds(array, labelled))
             for name, array in labelled.data_vars.items()
             if dims <= set(array.dims) and array.dtype.kind in "fiu"
         }
@@ -95,6 +96,7 @@ def _of_array(
     if field:
         if not calendar_of(times.values):
             raise ValueError(f"A climatology by {field} needs dates, but {obs.name!r} has numbers.")
+        times = times if prefix else central_times(obs, times)
         known = pd.notna(times.values)
         dates = xr.DataArray(times.values[known], {"time": times.values[known]})
         groups = find_groups(dates, f"time.{field}", usual_window(f"time.{field}", window))

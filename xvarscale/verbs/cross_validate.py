@@ -66,6 +66,9 @@ def cross_validate(
     if not names or any(name not in METHODS for name in names):
         raise ValueError(f"methods must be some of {list(METHODS)}, not {methods!r}.")
     trainings, results = prepare_all(data, target, [METHODS[name] for name in names], options), {}
+    if any(cases.forecast.is_deterministic for cases, _ in trainings):  # no spread to scale
+        names = [name for name in names if METHODS[name].takes_predictors]
+        trainings = [(cases, [m for m in own if m.takes_predictors]) for cases, own in trainings]
     plans = request.plans([cases for cases, _ in trainings], _NO_MEMBERS)
     for (cases, own), plan in zip(trainings, plans, strict=True):
         split = cases.once("folds", partial(find_folds, cases, folds, forward))

@@ -13,6 +13,7 @@ import xarray as xr
 from xvarscale.align import pairing
 from xvarscale.align.forecasts import as_names
 from xvarscale.align.groups import add_neighbours, is_daily, usual_window, with_groups
+from xvarscale.align.intervals import summing_of
 from xvarscale.align.labels import align_to
 from xvarscale.align.periods import training_periods
 from xvarscale.align.predictors import find_fields, with_predictors
@@ -82,6 +83,9 @@ def prepare_all(
     roles = {key: options.pop(key) for key in ROLES if key in options}
     own = _method_options(kinds, options)
     names = as_names(options.pop("predictors", []), "predictors")
+    for observed in target.values() if isinstance(target, dict) else [target]:
+        if isinstance(observed, str) and observed in names:
+            raise ValueError(f"{observed!r} is the observations, so take it out of predictors=.")
     deterministic = any(kind.takes_predictors for kind in kinds)
     paired = pairing.pair(data, target, predictors=names, deterministic=deterministic, **roles)
     check_bounds(options.get("bounds"), [cases.forecast.name for cases in paired])
@@ -129,6 +133,7 @@ def _method(
             options={key: x.item() if isinstance(x, np.generic) else x for key, x in own.items()},
             predictors=fields if kind.takes_predictors else (),
             surveyed=settings.bounds_inferred or kind.corrects_mean,
+            summing=summing_of(cases.forecast.values) if kind.corrects_mean else None,
         )
     )
 
