@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 from xarray.backends.common import ArrayWriter as ArrayWriter
@@ -17,6 +17,22 @@ from xarray.core import indexing
 
 # The netCDF library is not thread-safe, so whoever calls it must share xarray's lock.
 NETCDF_LOCK = NETCDF4_PYTHON_LOCK
+
+
+if TYPE_CHECKING or sys.version_info >= (3, 12):
+    from functools import cached_property as cached_property
+else:
+
+    class cached_property:
+        """Python 3.11's own holds one lock for all instances, so threads would take turns."""
+
+        def __init__(self, function: Callable[[Any], Any]):
+            self.function, self.__doc__ = function, function.__doc__
+
+        def __get__(self, instance: Any, owner: type | None = None) -> Any:
+            if instance is None:
+                return self
+            return vars(instance).setdefault(self.function.__name__, self.function(instance))
 
 
 def is_in_memory(variable: xr.Variable) -> bool:

@@ -6,12 +6,12 @@ import math
 from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
-from functools import cached_property
 from itertools import product
 from typing import Any
 
 import numpy as np
 
+from xvarscale._compat import cached_property
 from xvarscale.kernels.moments import moments, with_nan_for_missing
 from xvarscale.kernels.source import Source
 from xvarscale.kernels.tiles import TILE

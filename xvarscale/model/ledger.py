@@ -7,6 +7,7 @@ mostly share a few patterns, so only the distinct ones are kept, as compressed b
 import base64
 import functools
 import math
+import pickle
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -182,13 +183,17 @@ def _inflated(data: bytes, limit: int) -> bytes:
     return zlib.decompressobj().decompress(data, limit)
 
 
-@dataclass(frozen=True, eq=False)  # not a tuple, whose every label Dask would hash by itself
+@dataclass(frozen=True, eq=False)
 class Layout:
     """Cases as starts by places."""
 
     times: dict[Any, int]  # the dims of the starts
     starts: np.ndarray  # flat, as numbers
     axes: Axes
+
+    def __dask_tokenize__(self) -> Any:
+        """Dask would hash each label by itself."""
+        return pickle.dumps(self)
 
     @property
     def sizes(self) -> dict[Any, int]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
+from xvarscale._compat import cached_property
 from xvarscale.distributions import Distribution
 from xvarscale.engine import Block, Term
 from xvarscale.kernels.sums import quotient

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from xvarscale._compat import cached_property
 from xvarscale.align.folds import folds_of
 from xvarscale.align.forecasts import find_forecasts
 from xvarscale.align.intervals import summing_of
