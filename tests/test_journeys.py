@@ -75,3 +75,23 @@ def test_the_observations_are_no_predictor():
     ds = xvarscale.tutorial.ensemble(starts=10, lat=2, lon=2)
     with pytest.raises(ValueError, match="'obs' is the observations"):
         ds.varscale.fit("obs", method="emos", predictors=["obs"])
+
+
+def test_calibrated_members_keep_the_total_of_rain():
+    rng = np.random.default_rng(0)
+    draws = np.maximum(rng.normal(0, 1, 2000) + rng.normal(0, 0.8, (8, 2000)), 0) ** 2
+    ds = xr.Dataset({"rain": (("member", "sample"), draws[1:]), "obs": ("sample", draws[0])})
+    members = ds.varscale.rescale(ds.varscale.fit("obs", method="emos")).rain
+    assert members.mean() == pytest.approx(draws[0].mean(), rel=0.1)
+
+
+def test_a_predictor_in_other_units_than_it_says_is_refused():
+    ds = xvarscale.tutorial.ensemble(starts=100, lat=2, lon=2)[["t2m", "obs"]]
+    ds["control"] = ds.obs + np.random.default_rng(0).normal(0, 0.5, ds.obs.shape)
+    model = ds.varscale.fit("obs", method="emos", predictors="control")
+    celsius = ds.assign(control=(ds.control - 273.15).assign_attrs(units="K"))
+    with pytest.raises(ValueError, match="predictor 'control'"):
+        celsius.varscale.transform(model)
+    celsius.control.attrs["units"] = "degC"
+    found, want = (data.varscale.transform(model).t2m_mean for data in (celsius, ds))
+    np.testing.assert_allclose(found, want, atol=1e-3)

@@ -108,7 +108,7 @@ def test_lead_bounds_survive(tmp_path):
     data = data.assign_coords(step=("step", [6, 12, 24], {"units": "hours", "bounds": "edges"}))
     data["edges"] = ("step", "two"), [[0, 6], [6, 12], [12, 24]]
     archive = open_archive(write(tmp_path, split(data, ["time", "step"])))
-    xr.testing.assert_equal(archive[archive.step.bounds], data.edges)
+    np.testing.assert_array_equal(archive[archive.step.bounds], data.edges)
 
 
 @pytest.mark.parametrize(

@@ -42,7 +42,7 @@ def test_fit_refuses(ds, change, options, error, message):
 
 
 def test_a_negative_stddev_is_refused_eagerly_and_lazily():
-    ds = xr.Dataset({"mean": ("sample", [1, 2.0]), "std": ("sample", [1, -999.0])})
+    ds = xr.Dataset({"mean": ("sample", [1, 2.0]), "std": ("sample", [1, -9.0])})
     ds["obs"] = ds["mean"] + 1
     for version in (ds, ds.chunk()):
         with pytest.raises(ValueError, match=r"negative stddev.*NaN"):

@@ -139,7 +139,9 @@ def test_chunks_and_dim_order_change_nothing(by):
         other = ds.transpose("site", "member", "step", "time").chunk(time=25, site=3, step=1)
         lazy = other.varscale.verify("obs", model, scores="all", **options)
     expected = ds.varscale.verify("obs", model, scores="all", **options)
-    xr.testing.assert_allclose(lazy.compute(), expected, check_dim_order=False)
+    xr.testing.assert_allclose(
+        lazy.compute().transpose(*expected.dims), expected.transpose(*expected.dims)
+    )
 
 
 def test_starts_stand_in_where_the_lead_has_no_unit():

@@ -171,7 +171,7 @@ def count_or_label(text: str) -> int | str:
 def json_object(text: str) -> dict[str, Any]:
     """Keyword arguments as JSON."""
     if not isinstance(value := json.loads(text), dict):
-        raise ValueError(f"{text!r} is not a JSON object.")
+        raise click.BadParameter(f"{text!r} is not a JSON object.")
     return value
 
 
@@ -180,4 +180,4 @@ def function(text: str) -> Callable[..., Any]:
     try:
         return pkgutil.resolve_name(text)
     except (ImportError, AttributeError) as error:
-        raise ValueError(f"{error}. Its folder must be on PYTHONPATH.") from error
+        raise click.BadParameter(f"{error}. Its folder must be on PYTHONPATH.") from error

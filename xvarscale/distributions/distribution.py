@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
+from xvarscale._compat import cached_property
 from xvarscale.distributions.tables import look_up
 from xvarscale.kernels.ranking import ranks
 
@@ -221,8 +222,10 @@ class Distribution:
         """Write quantiles in the rank order of the raw members: ensemble copula coupling.
 
         With ``exchangeable``, an observation is as likely in each of the R + 1 gaps that they
-        leave. Otherwise each stands in the middle of an equal share of the probability.
+        leave. Otherwise each stands in the middle of an equal share of the probability, as it
+        always does at a bound: the first choice cuts the tail, and rain totals would fall short.
         """
+        exchangeable &= not self.is_bounded
 
         def standard(rank: np.ndarray) -> np.ndarray:
             level = rank / (block.size + 1) if exchangeable else (rank - 0.5) / block.size

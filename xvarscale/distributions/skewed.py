@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
+from xvarscale._compat import cached_property
 from xvarscale.distributions.distribution import Distribution
 from xvarscale.distributions.normal import Normal
 

@@ -41,6 +41,9 @@ def readable(
 
     A large, clean forecast comes back as it is, unread.
     """
+    if array.dtype.kind == "m" and (unit := array.encoding.get("units")):  # as frost days may be
+        counts = streamed(array, realization) / pd.Timedelta(1, unit).to_timedelta64()
+        array = counts.assign_attrs(array.attrs, units=unit)
     if array.dtype.kind not in "fiu":
         raise TypeError(
             f"{what} holds {array.dtype} values, not numbers; convert it, as with astype(float)"

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from functools import cached_property
 from numbers import Real
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xvarscale._compat import cached_property
 from xvarscale.align.predictors import Predictor, StartHour, TimeOfYear
 from xvarscale.cases import Cases
 from xvarscale.distributions import DISTRIBUTIONS, Distribution
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from xvarscale.methods.emos.stages import Plan, Pools, Result
 
 PLAIN = {"distribution": "normal", "power": 1, "harmonics": 0}
+STEADY, FAR_OFF = 6, 40  # stddevs of what the mean does not foretell of a predictor
 MAIN = {
     "theta": "factor on the standard deviation",
     "intercept": "location of a forecast of 0",
@@ -200,6 +201,7 @@ class EMOS(Method):
             if any(f"{effect} {term}" in coefficients for effect in EFFECTS)
         }
         self._check_dates(ranges, inputs, block)
+        self._check_predictors(terms.Terms(inputs, coefficients, family), ranges, block)
         rows: Rows = {**coefficients, "theta": np.sqrt(squared_theta(coefficients, block.size))}
         return family.at(*terms.location_and_scale(inputs, rows, ranges, family))
 
@@ -209,6 +211,18 @@ class EMOS(Method):
                 f"The model of {block.name!r} depends on the date, but these forecasts have none. "
                 "Give them their start time as a coordinate."
             )
+
+    def _check_predictors(self, found: terms.Terms, ranges: terms.Ranges, block: Block) -> None:
+        """One that never strayed in training cannot be far off now, but in other units."""
+        for term, (source, *_) in zip(
+            self.kinds["predictors"], self.settings.predictors, strict=True
+        ):
+            is_steady = term in ranges and all(np.all(abs(end) < STEADY) for end in ranges[term])
+            if is_steady and np.any(abs(found[term]) > FAR_OFF):
+                raise ValueError(
+                    f"The predictor {source!r} of {block.name!r} is far from the values that "
+                    "trained the model. If it was converted, correct its `units` attribute."
+                )
 
     def family(self, arrays: Arrays) -> Distribution:
         """The shape and the power that were chosen."""

@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
+from xvarscale._compat import cached_property
 from xvarscale.conventions.coordinates import spread_over
 from xvarscale.methods.emos.shrinkage import FOLDS
 

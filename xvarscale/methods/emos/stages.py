@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from xvarscale._compat import cached_property
 from xvarscale.align.periods import start_numbers
 from xvarscale.cases import Cases
 from xvarscale.engine.deferred import later

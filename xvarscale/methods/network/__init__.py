@@ -6,13 +6,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 from itertools import pairwise
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from xvarscale._compat import cached_property
 from xvarscale.distributions import Distribution
 from xvarscale.distributions.warped import Warped
 from xvarscale.engine import Block
