@@ -27,12 +27,12 @@ else:
         """Python 3.11's own holds one lock for all instances, so threads would take turns."""
 
         def __init__(self, function: Callable[[Any], Any]):
-            self.function, self.__doc__ = function, function.__doc__
+            self.func, self.__doc__ = function, function.__doc__
 
         def __get__(self, instance: Any, owner: type | None = None) -> Any:
             if instance is None:
                 return self
-            return vars(instance).setdefault(self.function.__name__, self.function(instance))
+            return vars(instance).setdefault(self.func.__name__, self.func(instance))
 
 
 def is_in_memory(variable: xr.Variable) -> bool:

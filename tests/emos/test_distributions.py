@@ -54,7 +54,7 @@ def test_products_agree(data, distribution, power, bounds, tmp_path):
 def test_members_are_quantiles_in_the_raw_order(data):
     model = data.varscale.fit("obs", method="emos", bounds=(0, None))
     members = data.varscale.rescale(model).x.values
-    quantiles = data.varscale.quantile(np.arange(1, 10) / 10, model).x.transpose("quantile", ...)
+    quantiles = data.varscale.quantile(np.arange(0.5, 9) / 9, model).x.transpose("quantile", ...)
     order = np.argsort(data.x.values, axis=0, kind="stable")
     np.testing.assert_allclose(np.take_along_axis(members, order, 0), quantiles, rtol=1e-6)
     np.testing.assert_array_equal(data.chunk(time=7).varscale.rescale(model).x, members)

@@ -155,7 +155,7 @@ class Model:
     def to_torch(self) -> torch.nn.Module:
         """A layer that gives the ``(mean, stddev)`` of ``transform``, with gradients.
 
-        Call it with members of shape (R, N, *features) or with a ``(mean, stddev)`` pair, in the
+        Call it with members of shape ``(R, N, *features)`` or a ``(mean, stddev)`` pair, in the
         model's units and with its features in the order of `feature`. Pass by name each predictor
         and, if the model depends on dates, the N starts as ``time``.
 
