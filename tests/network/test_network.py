@@ -67,7 +67,8 @@ def test_products_and_scores_describe_one_distribution(kind, request):
     sampled = quantiles.mean("quantile"), quantiles.std("quantile")
     assert_allclose(moments(data, model), sampled, rtol=0.05, atol=0.03)
     members = data.varscale.rescale(model).x.transpose("member", ...)
-    (expected,) = data.varscale.quantile(np.arange(1, 9) / 9, model).values()
+    by_rank = np.arange(0.5, 8) / 8 if kind == "rain" else np.arange(1, 9) / 9
+    (expected,) = data.varscale.quantile(by_rank, model).values()
     assert_allclose(np.sort(members, 0), expected.transpose("quantile", ...), atol=1e-9)
     scores = data.varscale.verify("obs", model).sel(forecast="calibrated")
     assert_allclose(scores.crps.mean(), crps(data, model), rtol=0.01)
