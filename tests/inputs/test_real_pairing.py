@@ -70,7 +70,8 @@ def test_subx_leads_are_the_centres_of_days(read):
     forecast, truth = read("subx_rmm1/GMAO*"), read("subx_rmm1/RMM1*").rmm1
     assert theta(forecast, truth) == 10.1598843
     by_hand = forecast.S + forecast.L.copy(data=np.arange(45) * oracle.DAY)
-    helped = [valid_time_from_lead(forecast, offset=by) for by in (-0.5, "-12h", "-0.5 days")]
+    offsets = ["-12h", "-0.5 days"] + [-0.5] * (forecast.L.dtype.kind == "f")  # in the lead's unit
+    helped = [valid_time_from_lead(forecast, offset=by) for by in offsets]
     for valid in (by_hand, *helped):
         assert theta(forecast, truth, valid_time=valid) == 10.1598843
 

@@ -74,7 +74,7 @@ def train(
 def _with_progress(checks: range) -> Iterable[int]:
     console = Console(stderr=True)
     is_seen = console.is_jupyter or console.file.isatty()
-    return track(checks, "training", console=console, transient=True, disable=not is_seen)
+    return track(checks, "training", console=console, transient=True) if is_seen else checks
 
 
 @contextmanager
