@@ -88,6 +88,7 @@ def test_calibrated_members_keep_the_total_of_rain():
 def test_a_predictor_in_other_units_than_it_says_is_refused():
     ds = xvarscale.tutorial.ensemble(starts=100, lat=2, lon=2)[["t2m", "obs"]]
     ds["control"] = ds.obs + np.random.default_rng(0).normal(0, 0.5, ds.obs.shape)
+    ds.control.attrs["units"] = "K"
     model = ds.varscale.fit("obs", method="emos", predictors="control")
     celsius = ds.assign(control=(ds.control - 273.15).assign_attrs(units="K"))
     with pytest.raises(ValueError, match="predictor 'control'"):
