@@ -121,9 +121,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_dask_threads)
 
 
-def cache_on_disk(dispatcher: Any, on_miss: Callable[[], None]) -> None:
+def cache_on_disk(dispatcher: Any) -> None:
     """Give a numba function a cache that, if it is full or damaged, costs only time."""
-    dispatcher._cache = _optional_cache()(dispatcher.py_func, on_miss)
+    dispatcher._cache = _optional_cache()(dispatcher.py_func)
 
 
 @cache
@@ -131,15 +131,10 @@ def _optional_cache() -> type:
     from numba.core.caching import FunctionCache
 
     class OptionalCache(FunctionCache):
-        def __init__(self, function: Any, on_miss: Callable[[], None]):
-            super().__init__(function)
-            self.on_miss = on_miss
-
         def load_overload(self, sig: Any, target_context: Any) -> Any:
             with suppress(Exception):
-                if (compiled := super().load_overload(sig, target_context)) is not None:
-                    return compiled
-            return self.on_miss()
+                return super().load_overload(sig, target_context)
+            return None
 
         def save_overload(self, sig: Any, data: Any) -> None:
             try:

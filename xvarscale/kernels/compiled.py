@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 import zlib
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
 
 from xvarscale._compat import cache_on_disk
 
@@ -28,6 +30,26 @@ def _say_why_it_waits() -> None:
         print(message, file=sys.stdout if is_notebook else sys.stderr)
 
 
+class _WhileCompiling(event.Listener):
+    """Nearly all that the compiler makes lives on, so collecting garbage meanwhile is waste."""
+
+    def __init__(self) -> None:
+        self.was_collecting: list[bool] = []  # at each depth; numba compiles under one lock
+
+    def on_start(self, started: Any) -> None:
+        self.was_collecting.append(gc.isenabled())
+        if started.data["dispatcher"].__module__.startswith("xvarscale."):
+            _say_why_it_waits()
+            gc.disable()
+
+    def on_end(self, ended: Any) -> None:
+        if self.was_collecting and self.was_collecting.pop():
+            gc.enable()
+
+
+event.register("numba:compile", _WhileCompiling())
+
+
 def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Compile on first call, without the GIL, and keep the result on disk.
 
@@ -40,7 +62,7 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     compiled: Any = numba.njit(**options)(function)
     with suppress(RuntimeError):  # nowhere to write: compile in every process instead
-        cache_on_disk(compiled, on_miss=_say_why_it_waits)
+        cache_on_disk(compiled)
     return compiled
 
 

@@ -61,7 +61,7 @@ def _moments(
     are_whole = True
     for tile in range(first, stop):
         lanes = enter_tile(grid, tile, position)
-        is_whole = read_moments(reader, reader.spread, position, lanes, work)
+        is_whole = read_moments(reader, position, lanes, work)
         start = tile_start(mean.layout, position)
         for i in range(lanes):
             centre, spread = work[MEAN + i], work[VARIANCE + i]
@@ -99,17 +99,25 @@ def has_zero_spread(mean: float, variance: float, epsilon: float) -> bool:
     return variance <= (epsilon * mean) * (epsilon * mean)
 
 
-@step
-def read_moments(
-    reader: Reader, spread: Operand | None, position: np.ndarray, lanes: int, work: np.ndarray
-) -> bool:
+@step(inline="always")
+def read_moments(reader: Reader, position: np.ndarray, lanes: int, work: np.ndarray) -> bool:
     """Fill the rows MEAN, VARIANCE and SIZE for a tile. An unusable case has a NaN variance.
 
     Returns whether the tile is an ensemble that lacks no member.
-    ``spread`` is ``reader.spread``: as an argument, it lets numba compile only the branch taken.
     """
-    if spread is not None:
-        _read_given_moments(reader, spread, position, lanes, work)
+    _read_given_moments(reader, reader.spread, position, lanes, work)
+    return _read_members(reader, reader.has_members, position, lanes, work)
+
+
+# Each of the two is empty for the other kind of forecast: numba drops what an argument that is
+# None rules out.
+
+
+@step
+def _read_members(
+    reader: Reader, has_members: bool | None, position: np.ndarray, lanes: int, work: np.ndarray
+) -> bool:
+    if has_members is None:
         return False
     fetch(reader.values, position, lanes)
     start = tile_start(reader.values.tile.layout, position)
@@ -129,8 +137,10 @@ def read_moments(
 
 @step
 def _read_given_moments(
-    reader: Reader, spreads: Operand, position: np.ndarray, lanes: int, work: np.ndarray
+    reader: Reader, spreads: Operand | None, position: np.ndarray, lanes: int, work: np.ndarray
 ) -> None:
+    if spreads is None:
+        return
     means = reader.values.tile
     if len(reader.size.data):
         load(reader.size, position, lanes, work, SIZE)
@@ -209,7 +219,7 @@ def _distance(value: float, shift: float) -> float:
     return value - shift
 
 
-@step
+@step(inline="always")
 def _read_across_cases(reader: Reader, start: int, lanes: int, work: np.ndarray) -> bool:
     """Take a run of neighbouring cases at a time, vectorised across them. Gives up at a gap."""
     layout, members = reader.values.tile.layout, reader.ensemble_size

@@ -10,7 +10,6 @@ from scipy.special import erfcx
 
 from xvarscale.kernels.compiled import step
 
-LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
 _PEAK = 1 / math.sqrt(2 * math.pi)
 FAR = 9.0  # stddevs, past which the density is below 1e-17
 _KNEE = 4.0  # u = (_KNEE − z)/(_KNEE + z) maps z ≥ 0 to (−1, 1]

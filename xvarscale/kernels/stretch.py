@@ -59,7 +59,7 @@ def _stretch(
 ) -> bool:
     for tile in range(first, stop):
         lanes = enter_tile(grid, tile, position)
-        is_whole = read_moments(reader, reader.spread, position, lanes, work)
+        is_whole = read_moments(reader, position, lanes, work)
         if needs_all and not is_whole:
             return False
         load(shift, position, lanes, work, _OFFSET)

@@ -194,7 +194,7 @@ def _accumulate(
             load(group, position, lanes, work, _GROUP)
         open_cell, open_lanes = cell, max(lanes, open_lanes)
 
-        read_moments(reader, reader.spread, position, lanes, work)
+        read_moments(reader, position, lanes, work)
         load(observed, position, lanes, work, _OBSERVED)
         if weighted:
             load(weight, position, lanes, work, _WEIGHT)

@@ -118,7 +118,9 @@ def survey_block(block: Block, bounds: Bounds | None) -> dict[int, np.ndarray]:
     observed = readable(np.broadcast_to(observed, block.shape))
 
     def sums(values: np.ndarray) -> np.ndarray:
-        pieces = np.array_split(values.ravel("K"), block.source.threads)
+        values = values.ravel("K")
+        values.setflags(write=False)  # or the kernel would be compiled for both kinds
+        pieces = np.array_split(values, block.source.threads)
         return np.sum(run_in_threads(lambda x: sum_excess(x, lower, upper), pieces, len(pieces)), 0)
 
     if part is None:
