@@ -3,6 +3,7 @@
 import gc
 import pickle
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import dask.array as da
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 import xarray as xr
 from dask.callbacks import Callback
 from dask.sizeof import sizeof
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from tests.emos.simulate import PLAIN, Archive, assert_same, fit, simulate
 from tests.helpers import nothing_computes
@@ -102,3 +104,10 @@ def test_moments_wait_on_disk_and_are_removed(spill_folder, monkeypatch):
     gc.collect()
     assert peak < 3 * mean.nbytes / 2
     assert not list(spill_folder.iterdir())
+
+
+def test_fits_in_several_threads_give_blas_its_threads_back(archive):
+    with threadpool_limits(2, "blas"), ThreadPoolExecutor(3) as threads:
+        before = threadpool_info()
+        list(threads.map(lambda _: fit(archive, DIMS), range(6)))
+        assert all(library in threadpool_info() for library in before)

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cache
-from threading import get_ident
-from typing import TypeVar
+from threading import Lock, get_ident
+from typing import Any, TypeVar
 
 import numba
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_BLAS_LOCK = Lock()
+_blas_limits: list[Any] = []  # an entry for each caller of `without_blas_threads`
 
 
 def cores() -> int:
@@ -56,6 +59,29 @@ def once_per_thread(make: Callable[[], Result]) -> Callable[[], Result]:
     """``make``, whose result each thread keeps for all the items that it takes."""
     made = cache(lambda _thread: make())
     return lambda: made(get_ident())
+
+
+@contextmanager
+def without_blas_threads() -> Iterator[None]:
+    """BLAS gains nothing on small matrices, and its idle threads spin on the cores that ours need.
+
+    The limit holds for the process, so the first caller sets it and the last one lifts it.
+    """
+    with _BLAS_LOCK:
+        _blas_limits.append(None if _blas_limits else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _BLAS_LOCK:
+            if first := _blas_limits.pop():
+                first.restore_original_limits()
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
 
 
 @cache

@@ -115,10 +115,11 @@ def _check_folds_can_train(settings: Any, pools: Pools, totals: Partial) -> Part
 
 def _sums_of(group: np.ndarray, groups: int, chosen: np.ndarray, totals: Partial) -> Partial:
     """The sums of some pools, by group. Subtracting the others would lose digits to an outlier."""
-    from scipy.sparse import csr_array
+    from scipy.sparse import csc_array
 
     pools = np.flatnonzero(chosen)
-    adder = csr_array((np.ones(len(pools)), (group[pools], pools)), shape=(groups, len(chosen)))
+    firsts = np.append(0, chosen.cumsum())
+    adder = csc_array((np.ones(len(pools)), group[pools], firsts), shape=(groups, len(chosen)))
     sums = {
         name: (adder @ values.reshape(len(chosen), -1)).reshape(-1, *values.shape[1:])
         for name, values in totals.sums.items()

@@ -72,7 +72,9 @@ def labelled(
         "forecast_long_name": str(attrs.get("long_name") or forecast.name),
         "forecast_units": units or "",
     }
-    return xr.Dataset(variables, coords.assign_coords(own).coords, names)
+    added = xr.Coordinates(own)  # joined by hand, as aligning them takes longer than small scores
+    every = {**coords.variables, **added.variables}, {**coords.xindexes, **added.xindexes}
+    return xr.Dataset(variables, xr.Coordinates(*every), names)
 
 
 def _on_common_dims(results: Mapping[str, xr.Dataset]) -> dict[str, xr.Dataset]:
@@ -122,7 +124,7 @@ def gathered(results: Mapping[str, xr.Dataset], verb: str) -> xr.Dataset:
             f"{sizes}. Score one at a time with variables=, or keep only dims that they share."
         ) from None
     for name, variable in stacked.data_vars.variables.items():
-        if len({result[name].attrs.get("units") for result in results.values()}) > 1:
+        if len({result.variables[name].attrs.get("units") for result in results.values()}) > 1:
             variable.attrs = {"long_name": variable.attrs["long_name"]}
     about = {key: ("variable", [item.attrs[key] for item in results.values()]) for key in _ABOUT}
     stacked.attrs = {key: value for key, value in first.attrs.items() if key not in _ABOUT}

@@ -113,7 +113,7 @@ class Cells:
 
         Along a trend, its effect cannot be told from an error that drifts, and would be carried on.
         """
-        time = self.start - (self.share @ self.start)[:, None]
+        time = self.start - self.average(self.start)[:, None]
         weighted = self.share * (term := term - self.average(term)[:, None])
         variances = np.vecdot(weighted, term) * self.average(time * time)
         trend = divide(np.vecdot(weighted, time) ** 2, variances - 1e-12)

@@ -7,7 +7,9 @@ import math
 import numpy as np
 
 from xvarscale.kernels.compiled import driver
+from xvarscale.kernels.tiles import at
 
+LANES = 64  # systems solved side by side, as a lone small one only waits for its square roots
 _vectorised = driver(fastmath={"reassoc", "contract", "nsz"})
 
 
@@ -26,8 +28,12 @@ def cross_products(
         for fold in range(edges.size - 1):
             cases = range(edges[fold], edges[fold + 1])
             for row in range(rows.size):
-                first = rows[row]
+                first, earlier = rows[row], 0
                 for second in range(count):
+                    if earlier < row and rows[earlier] == second:  # by symmetry
+                        out[fold, cell, row, second] = out[fold, cell, earlier, first]
+                        earlier += 1
+                        continue
                     total = 0.0
                     for i in cases:
                         total += weight[cell, i] * terms[cell, first, i] * terms[cell, second, i]
@@ -47,36 +53,61 @@ def add_terms(
         for term in range(terms.shape[1]):
             for fold in range(edges.size - 1):
                 coefficient = coefficients[fold, cell, term]
-                for i in range(edges[fold], edges[fold + 1]):
-                    out[cell, i] += coefficient * terms[cell, term, i]
+                if coefficient != 0:
+                    for i in range(edges[fold], edges[fold + 1]):
+                        out[cell, i] += coefficient * terms[cell, term, i]
 
 
 @_vectorised
 def solve_ridge(
-    matrix: np.ndarray, vector: np.ndarray, prior: np.ndarray, lower: np.ndarray, out: np.ndarray
+    matrix: np.ndarray,
+    vector: np.ndarray,
+    terms: np.ndarray,
+    prior: np.ndarray,
+    lower: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """Solve (matrix + diag(1 / prior)) out = vector for each prior, by Cholesky.
+    """Solve (matrix + diag(1 / prior)) out = vector for some ``terms``, by Cholesky.
 
-    The priors run round the equations, and a variance of 0 gives a coefficient of 0. ``lower`` is
-    room for a factor, with its diagonal inverted. LAPACK takes longer to call than these to solve.
+    ``prior`` and ``out`` lie over (candidate, term, system), and a variance of 0 gives 0. ``lower``
+    is room for the factors, with their diagonal inverted and the vector as a last row.
     """
-    size = vector.shape[1]
-    for system in range(len(prior)):
-        own = system % len(vector)
-        for i in range(size):
-            for j in range(i + 1):
-                rest = matrix[own, i, j]
-                for k in range(j):
-                    rest -= lower[i, k] * lower[j, k]
-                if j < i:
-                    lower[i, j] = rest * lower[j, j]
-                else:
-                    lower[i, i] = math.sqrt(prior[system, i] / (1 + abs(rest) * prior[system, i]))
-            rest = vector[own, i]
-            for k in range(i):
-                rest -= lower[i, k] * out[system, k]
-            out[system, i] = rest * lower[i, i]
-        for i in range(size - 1, -1, -1):
-            out[system, i] *= lower[i, i]
-            for k in range(i):
-                out[system, k] -= lower[i, k] * out[system, i]
+    size = terms.size
+    for first in range(0, len(vector), LANES):
+        lanes = min(LANES, len(vector) - first)
+        for candidate in range(len(prior)):
+            for j in range(size):
+                for s in range(lanes):
+                    lower[size, j, s] = vector[first + s, terms[j]]
+                    for i in range(j, size):
+                        lower[i, j, s] = matrix[first + s, terms[i], terms[j]]
+                for i in range(j, size + 1):
+                    for k in range(j):
+                        for s in range(lanes):
+                            lower[i, j, s] -= lower[i, k, s] * lower[j, k, s]
+                for s in range(lanes):
+                    variance = prior[candidate, j, at(first + s)]
+                    lower[j, j, s] = math.sqrt(variance / (1 + abs(lower[j, j, s]) * variance))
+                for i in range(j + 1, size + 1):
+                    for s in range(lanes):
+                        lower[i, j, s] *= lower[j, j, s]
+            for i in range(size - 1, -1, -1):
+                for s in range(lanes):
+                    out[candidate, i, at(first + s)] = lower[size, i, s] * lower[i, i, s]
+                for k in range(i):
+                    for s in range(lanes):
+                        lower[size, k, s] -= lower[i, k, s] * out[candidate, i, at(first + s)]
+
+
+@_vectorised
+def add_losses(
+    matrix: np.ndarray, vector: np.ndarray, terms: np.ndarray, b: np.ndarray, out: np.ndarray
+) -> None:
+    """Add b' matrix b − 2 b' vector to ``out[candidate, system]``; b is as `solve_ridge` gives."""
+    for s in range(len(vector)):
+        for candidate in range(len(b)):
+            for i in range(terms.size):
+                half = matrix[s, terms[i], terms[i]] * b[candidate, i, s] / 2 - vector[s, terms[i]]
+                for j in range(i):
+                    half += matrix[s, terms[i], terms[j]] * b[candidate, j, s]
+                out[candidate, s] += 2 * half * b[candidate, i, s]

@@ -61,45 +61,43 @@ def surest(losses: np.ndarray, tie: float = 0.0) -> int:
 class Equations(NamedTuple):
     """Normal equations over (fit, cell, ...)."""
 
-    matrix: np.ndarray
+    matrix: np.ndarray  # may have a further column, which is ignored
     vector: np.ndarray
 
     @classmethod
-    def about(cls, coefficients: np.ndarray, products: np.ndarray, rows: np.ndarray) -> Equations:
+    def about(cls, coefficients: np.ndarray, products: np.ndarray) -> Equations:
         """Those for departures from some coefficients, given `Design.cross_products`."""
         explained = np.einsum("fcij,fcj->fci", products[..., :-1], coefficients)
-        return cls(products.take(rows, -1), products[..., -1] - explained)
+        return cls(products, products[..., -1] - explained)
 
     @classmethod
     def summed(cls, left: np.ndarray, products: np.ndarray, right: np.ndarray) -> Equations:
         """Those of the pool: all cells' cross products, taken to its terms and added up."""
         fits, size = len(products), right.shape[-1]
-        left = left[..., :-1, :].reshape(*left.shape[:-3], -1, size).mT
-        total = left @ (products @ right).reshape(fits, -1, size)
-        return cls(total[:, None, :-1, :-1], total[:, None, :-1, -1])
+        left = left[..., :-1, :-1].reshape(*left.shape[:-3], -1, size - 1).mT
+        total = (left @ (products @ right).reshape(fits, -1, size))[:, None]
+        return cls(total, total[..., -1].copy())
 
-    def of(self, terms: np.ndarray) -> Equations:
-        """Those of some terms alone."""
-        return Equations(self.matrix[..., terms[:, None], terms], self.vector[..., terms])
-
-    def solve(self, variances: np.ndarray, leading: tuple[int, ...] = ()) -> np.ndarray:
-        """The coefficients under these prior variances, which may have ``leading`` axes."""
-        size = self.vector.shape[-1]
-        out, prior = np.empty((2, *leading, *self.vector.shape))
+    def solve(self, terms: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """Some terms' coefficients, like their variances over (candidate, term, fit, cell)."""
+        out, prior = np.empty((2, *variances.shape[:2], *self.vector.shape[:2]))
         prior[...] = variances
-        loops.solve_ridge(
-            np.ascontiguousarray(self.matrix).reshape(-1, size, size),
-            *(np.ascontiguousarray(x).reshape(-1, size) for x in (self.vector, prior)),
-            np.empty((size, size)),
-            out.reshape(-1, size),
-        )
+        room = np.empty((terms.size + 1, terms.size, loops.LANES))
+        loops.solve_ridge(*self._systems(), terms, _by_system(prior), room, _by_system(out))
         return out
 
-    def loss(self, coefficients: np.ndarray) -> np.ndarray:
+    def loss(self, terms: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """Over (candidate, fold): the sum of squares, but for a constant."""
-        held_out = coefficients[:, :-1].transpose(1, 2, 0, 3)
-        residual = held_out @ self.matrix - 2 * self.vector[:, :, None]
-        return np.einsum("fcli,fcli->lf", held_out, residual)
+        out = np.zeros((len(coefficients), *self.vector.shape[:2]))
+        loops.add_losses(*self._systems(), terms, _by_system(coefficients), _by_system(out))
+        return out.sum(axis=-1)
+
+    def _systems(self) -> list[np.ndarray]:
+        return [x.reshape(-1, *x.shape[2:]) for x in self]
+
+
+def _by_system(values: np.ndarray) -> np.ndarray:
+    return values.reshape(*values.shape[:-2], -1)
 
 
 @dataclass
@@ -111,9 +109,23 @@ class Prior:
     least: Any = 0.0  # levels that need no evidence
     chosen: Any = 0.0  # the patterns times their levels
 
-    def variances(self, lone: Any = 1.0) -> np.ndarray:
-        """Over (fit, cell, term), given the variance of a lone estimate in each cell."""
-        return self.fixed + lone * (self.least + self.chosen)
+    @property
+    def levels(self) -> np.ndarray:
+        """Over (fit, term), perhaps with one row for all fits."""
+        return np.zeros((1, self.fixed.size)) + self.least + self.chosen
+
+    @property
+    def in_use(self) -> np.ndarray:
+        """The terms whose variance is not 0."""
+        return _in_use(self.fixed + self.levels)
+
+    def of(self, terms: np.ndarray) -> Prior:
+        """That of some terms, with nothing left to tune."""
+        return Prior(self.fixed[terms], {}, self.levels[:, terms])
+
+    def variances(self, terms: np.ndarray, levels: np.ndarray, lone: np.ndarray) -> np.ndarray:
+        """As `Equations.solve` takes them, given the variance of a lone estimate by (fit, cell)."""
+        return self.fixed[terms, None, None] + levels.mT[:, terms, :, None] * lone
 
     def tune(
         self, train: Equations, test: Equations, lone: np.ndarray, tie: float, skip: str = ""
@@ -124,14 +136,13 @@ class Prior:
             if kind == skip:
                 continue
             pattern, rises = self.patterns[kind], LEVELS[reached[kind] :] - LEVELS[reached[kind]]
-            terms = in_use(self.variances() + pattern)
-            fitted, scored = train.of(terms), test.of(terms)
-            now, step = self.variances(lone)[..., terms], lone * pattern[..., terms]
+            levels = self.levels + rises[:, None, None] * pattern
+            terms = _in_use(self.fixed + levels[0] + pattern)
             losses = np.empty((0, len(test.vector)))
-            for some in rises[:4], rises[4:]:  # the rest only while the loss still falls
+            for some in levels[:4], levels[4:]:  # the rest only while the loss still falls
                 if some.size and (not losses.size or losses.sum(axis=1).argmin() > 1):
-                    tried = fitted.solve(now + some[:, None, None, None] * step, some.shape)
-                    losses = np.vstack([losses, scored.loss(tried)])
+                    tried = train.solve(terms, self.variances(terms, some, lone))
+                    losses = np.concatenate([losses, test.loss(terms, tried)])
             if best := surest(losses, tie):
                 self.chosen = self.chosen + rises[best] * pattern
                 reached[kind] += best
@@ -139,14 +150,14 @@ class Prior:
     def solve(self, train: Equations, lone: np.ndarray) -> np.ndarray:
         """The coefficients."""
         coefficients = np.zeros(train.vector.shape)
-        if (terms := in_use(self.variances())).size:
-            coefficients[..., terms] = train.of(terms).solve(self.variances(lone)[..., terms])
+        if (terms := self.in_use).size:
+            (solved,) = train.solve(terms, self.variances(terms, self.levels[None], lone))
+            coefficients[..., terms] = solved.transpose(1, 2, 0)
         return coefficients
 
 
-def in_use(variances: np.ndarray) -> np.ndarray:
-    """The terms whose prior variance is not 0."""
-    return np.flatnonzero(variances.reshape(-1, variances.shape[-1]).any(axis=0))
+def _in_use(variances: np.ndarray) -> np.ndarray:
+    return variances.any(axis=0).nonzero()[0]
 
 
 class Step(NamedTuple):
@@ -165,6 +176,10 @@ class Design(NamedTuple):
     drift: np.ndarray  # over (cell, term): further shrinkage, as a multiple of the information
     edges: np.ndarray  # of the folds
     cases: np.ndarray  # each cell's count of them
+
+    def of(self, terms: np.ndarray) -> Design:
+        """That of some terms."""
+        return self._replace(terms=self.terms.take(terms, 1), drift=self.drift[:, terms])
 
     def held_out(self, coefficients: np.ndarray) -> np.ndarray:
         """Each case's sum of terms, by the fit that did not see its fold."""
@@ -195,6 +210,15 @@ class Regression:
 
     def learn(self, design: Design, step: Step, *, tune: bool) -> np.ndarray:
         """Fit the pool on a sample of cells, and return their coefficients."""
+        if tune:
+            return self._learn(design, step, tune=True)
+        (terms, columns), pruned = self._in_use(), self.pruned()  # most terms have no effect
+        coefficients = np.zeros((len(self.coefficients), *design.drift.shape))
+        coefficients[..., terms] = pruned._learn(design.of(terms), step, tune=False)
+        self.coefficients[..., columns] = pruned.coefficients
+        return coefficients
+
+    def _learn(self, design: Design, step: Step, *, tune: bool) -> np.ndarray:
         cells, count, _ = design.terms.shape
         terms, lone, total = np.arange(count), self._lone(design, step), step.information.sum()
         train, test = design.cross_products(step, terms, self.folds)
@@ -204,13 +228,13 @@ class Regression:
         loading[:, terms, terms] = loading[:, -1, -1] = 1
         loading[:, :2, 0], loading[:, :2, count:-1] = design.traits[..., 0], design.traits[..., 1:]
         # A cell's own constant takes up part of whatever the pool leaves.
-        own = self.local.variances(lone)[..., :1]
+        own = (self.local.levels[:, :1] * lone)[..., None]
         net = np.repeat(loading[None], len(train), axis=0)
         net[:, :, 0] -= (train[:, :, :1] @ loading)[:, :, 0] * own / (1 + own * train[:, :, 0, :1])
 
         pooled = Equations.summed(loading, train, net)
         # Cells share their weather, so the fit on all is shrunk as much as the folds' fits were.
-        pooled_lone = divide(1, total * self.folds.trains.mean(axis=1))[:, None, None]
+        pooled_lone = divide(1, total * self.folds.trains.mean(axis=1))[:, None]
         if tune:
             self._rank_predictors(pooled, pooled_lone)
             scored = Equations.summed(net[:-1], test, net[:-1])
@@ -220,56 +244,61 @@ class Regression:
         self.coefficients = self.pooled.solve(pooled, pooled_lone)
 
         shared = self.shared(design)
-        departures = Equations.about(shared, train, terms)
+        departures = Equations.about(shared, train)
         if tune:
-            self.local.tune(
-                departures, Equations.about(shared[:-1], test, terms), lone, TIE * total
-            )
+            self.local.tune(departures, Equations.about(shared[:-1], test), lone, TIE * total)
         return shared + self.local.solve(departures, lone)
 
     def fit(self, design: Design, step: Step, shared: np.ndarray) -> np.ndarray:
         """The coefficients of any cells, given those that they take from the pool."""
-        coefficients, rows = shared.copy(), in_use(self.local.variances())
+        coefficients, rows = shared.copy(), self.local.in_use
         train, _ = design.cross_products(step, rows, self.folds)
-        variances = self.local.variances(self._lone(design, step))[..., rows]
-        coefficients[..., rows] += Equations.about(coefficients, train, rows).solve(variances)
+        departures = Equations.about(shared, train)._replace(matrix=train.take(rows, -1))
+        coefficients[..., rows] += self.local.of(rows).solve(departures, self._lone(design, step))
         return coefficients
 
     @property
     def is_local(self) -> bool:
         """Whether cells depart from the pool."""
-        return bool(np.any(self.local.variances()))
+        return bool(self.local.in_use.size)
 
     def shared(self, design: Design) -> np.ndarray:
         """The coefficients that these cells take from the pool."""
         count, traits = self.local.fixed.size, design.traits
         coefficients = np.repeat(self.coefficients[..., :count], len(traits), axis=1)
         coefficients[..., 0] *= traits[:, 0, 0]
-        coefficients[..., :2] += np.tensordot(
-            self.coefficients[:, 0, count:], traits[..., 1:], (1, 2)
-        )
+        by_traits = traits[..., 1:] @ self.coefficients[:, 0, count:].T
+        coefficients[..., :2] += by_traits.transpose(2, 0, 1)
         return coefficients
 
     def pruned(self) -> Regression:
         """Without the terms that have no effect, and with nothing left to tune."""
-        count, local = self.local.fixed.size, self.local.variances()
-        terms = np.union1d([0, 1], in_use(local + self.pooled.variances()[..., :count]))
-        columns = [*terms, *range(count, self.pooled.fixed.size)]
-        priors = Prior(np.zeros(len(columns))), Prior(np.zeros(terms.size), {}, local[..., terms])
+        terms, columns = self._in_use()
         names = [self.names[term - 2] for term in terms[2:]]
+        priors = self.pooled.of(columns), self.local.of(terms)
         coefficients = self.coefficients[..., columns]
         return Regression(names, self.folds, *priors, self.usual_count, coefficients)
 
+    def _in_use(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first two terms and all that have an effect; and the same with the traits."""
+        count = self.local.fixed.size
+        is_used = np.zeros(self.pooled.fixed.size, bool)
+        is_used[:2] = is_used[count:] = is_used[self.pooled.in_use] = True
+        is_used[self.local.in_use] = True
+        return is_used[:count].nonzero()[0], is_used.nonzero()[0]
+
     def _lone(self, design: Design, step: Step) -> np.ndarray:
         """The variance of a lone estimate in each cell, had it the usual number of cases."""
-        return divide(design.cases, step.information * self.usual_count)[:, None]
+        return divide(design.cases, step.information * self.usual_count)
 
     def _rank_predictors(self, train: Equations, lone: np.ndarray) -> None:
         """Let a few strong predictors stand out of many weak ones, by a first fit on each fold."""
         if (predictors := self.pooled.patterns.get("predictors")) is None:
             return
-        first = self.pooled.fixed + lone * (3 * predictors + 300 * (np.arange(predictors.size) < 2))
-        size = (train.solve(first) * predictors) ** 4
+        first = Prior(
+            self.pooled.fixed, {}, 3 * predictors + 300 * (np.arange(predictors.size) < 2)
+        )
+        size = (first.solve(train, lone)[:, 0] * predictors) ** 4
         for prior in self.pooled, self.local:
             if "strong predictors" in prior.patterns:
                 pattern = divide(size, size.max(-1, keepdims=True))[..., : prior.fixed.size]

@@ -13,7 +13,7 @@ from xvarscale._compat import cached_property
 from xvarscale.align.periods import start_numbers
 from xvarscale.cases import Cases
 from xvarscale.engine.deferred import later
-from xvarscale.kernels.threads import cores, run_in_threads
+from xvarscale.kernels.threads import cores, run_in_threads, without_blas_threads
 from xvarscale.methods.emos.choosing import Options, fit_sample, learn_pool, pool_of
 from xvarscale.methods.emos.climate import Training, usable
 from xvarscale.methods.emos.fitting import Fit, Pool
@@ -21,6 +21,7 @@ from xvarscale.methods.emos.layout import Layout, even_sample
 from xvarscale.methods.emos.terms import Inputs, Rows
 
 BLOCK_CASES = 2**16  # fitted at a time by one thread
+THREADED_CASES = 2**14  # in smaller fits, threads would only wait for each other's Python
 UNSEEN_CASES = 2**12  # on which the parameters for a cell never seen are fitted
 
 
@@ -93,6 +94,7 @@ class Plan:
         """The fields that decide whether a case can be used."""
         return fields[: 3 + self.is_weighted]
 
+    @without_blas_threads()
     def learn_pools(
         self, fields: np.ndarray, cells: np.ndarray, bounds: Any, threads: int
     ) -> Pools:
@@ -110,15 +112,18 @@ class Plan:
 
         groups: list[Any] = [overall]
         if self.membership is not None:
-            each = range(len(self.membership))
+            are_large = cells.size * max(map(len, self._members)) >= THREADED_CASES
             groups = run_in_threads(
-                lambda g: pool_for(self._training(fields, cells, g)), each, threads
+                lambda group: pool_for(self._training(fields, cells, group)),
+                range(len(self.membership)),
+                threads if are_large else 1,
             )
         if cells.size > 1:
             cases = cases.as_one_cell(lambda size: even_sample(np.arange(size), UNSEEN_CASES))
         unseen = pool_for(cases) if cells.size > 1 else overall
         return Pools(groups, unseen, unseen.fit(cases).parameters())
 
+    @without_blas_threads()
     def fit_cells(
         self, read: Callable[[np.ndarray], Any], cells: np.ndarray, pools: Pools, threads: int
     ) -> list[Result]:

@@ -110,8 +110,11 @@ class Terms(dict[str, Any]):
                 return np.sqrt(inputs.variance) / cell["usual_stddev"] - 1
             case "spread":
                 return 3 - 6 / (2 + self["stddev"])
+            case "cos" | "sin" if number > 1:  # Chebyshev's recurrence, as cosines are slow
+                before = self[f"{kind}{number - 2}"] if number > 2 else wave(0)
+                return 2 * self["cos1"] * self[f"{kind}{number - 1}"] - before
             case "cos" | "sin":
-                return wave(2 * np.pi * number * inputs.phase)
+                return wave(2 * np.pi * inputs.phase)
             case "daily_cos" | "daily_sin":
                 return wave(2 * np.pi * number / 24 * inputs.hour)
         # A predictor counts by what the mean does not foretell of it, so a missing one is 0.
