@@ -122,7 +122,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def cache_on_disk(dispatcher: Any) -> None:
-    """Give a numba function a cache that, if it is full or damaged, costs only time."""
+    """Cache a numba function that allocates nothing. A full or damaged cache costs only time."""
     dispatcher._cache = _optional_cache()(dispatcher.py_func)
 
 
@@ -132,8 +132,10 @@ def _optional_cache() -> type:
 
     class OptionalCache(FunctionCache):
         def load_overload(self, sig: Any, target_context: Any) -> Any:
+            # numba would first import its whole compiler, which takes a third of a second. Only
+            # code that allocates needs any of that.
             with suppress(Exception):
-                return super().load_overload(sig, target_context)
+                return self._load_overload(sig, target_context)
             return None
 
         def save_overload(self, sig: Any, data: Any) -> None:

@@ -50,23 +50,20 @@ class _WhileCompiling(event.Listener):
 event.register("numba:compile", _WhileCompiling())
 
 
-def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-    """Compile on first call, without the GIL, and keep the result on disk.
+def driver(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """A kernel that Python calls: compiled on first use, kept on disk, and run without the GIL.
 
-    Use as ``@kernel`` or ``@kernel(forceinline=True)``. Never pass ``fastmath=True``, which makes
-    every test for NaN false: name the flags, as in ``fastmath={"reassoc"}``.
+    Kernels cannot allocate, which makes them much faster to compile and to load. Never pass
+    ``fastmath=True``, which makes every test for NaN false: name the flags, as in ``{"reassoc"}``.
     """
     if function is None:
-        return lambda function: kernel(function, **options)
+        return partial(driver, **options)
     function.__qualname__ += f"_{_SOURCES:08x}"
-    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options |= {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
     compiled: Any = numba.njit(**options)(function)
     with suppress(RuntimeError):  # nowhere to write: compile in every process instead
         cache_on_disk(compiled)
     return compiled
 
 
-# Kernels that allocate nothing need no reference counts, and a step, which only other kernels call,
-# needs no wrapper for Python. Both compile much faster without.
-driver = partial(kernel, _nrt=False)
-step = partial(driver, no_cpython_wrapper=True)
+step = partial(driver, no_cpython_wrapper=True)  # a kernel that only other kernels call

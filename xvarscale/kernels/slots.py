@@ -4,29 +4,30 @@ from __future__ import annotations
 
 import numpy as np
 
-from xvarscale.kernels.compiled import driver, kernel
+from xvarscale.kernels.compiled import driver
 from xvarscale.kernels.tiles import at
 
 _GUIDE = 256  # equal steps of probability, each of which knows the bin in which it starts
 
 
-@kernel
 def find_runs(slot: np.ndarray) -> np.ndarray:
     """Runs of cases whose slots are equal or consecutive, as (first, stop, slot, step)."""
-    runs, count, first = np.empty((len(slot) // 2 + 1, 4), np.int64), 0, 0
+    runs = np.empty((len(slot) // 2 + 1, 4), np.int64)
+    return runs[: _fill_runs(slot, runs)]
+
+
+@driver
+def _fill_runs(slot: np.ndarray, runs: np.ndarray) -> int:
+    count = first = 0
     while first < len(slot):
         stop = first + 1
         step = slot[stop] - slot[first] if stop < len(slot) else 0
         while stop < len(slot) and slot[at(stop)] - slot[at(stop - 1)] == step:
             stop += 1
-        runs[count, 0], runs[count, 1], runs[count, 2], runs[count, 3] = (
-            first,
-            stop,
-            slot[first],
-            step,
-        )
+        runs[count, 0], runs[count, 1] = first, stop
+        runs[count, 2], runs[count, 3] = slot[first], step
         count, first = count + 1, stop
-    return runs[:count]
+    return count
 
 
 @driver(fastmath={"reassoc", "contract"})
@@ -60,7 +61,6 @@ def add_to_bins(
             totals[at(np.int64(bin[i])), at(slot[i])] += weight[i] * values[i]
 
 
-@kernel
 def share(
     totals: np.ndarray,
     slot: np.ndarray,
@@ -70,11 +70,21 @@ def share(
     edges: np.ndarray,
 ) -> None:
     """Spread each weight evenly over the probabilities from ``low`` to ``high``."""
-    last, guide = len(totals) - 1, np.zeros(_GUIDE + 1, np.int64)
-    for step in range(1, _GUIDE + 1):
-        guide[step] = guide[step - 1]
-        while guide[step] < last and edges[guide[step] + 1] < step / _GUIDE:
-            guide[step] += 1
+    guide = np.searchsorted(edges[1 : len(totals)], np.arange(_GUIDE + 1) / _GUIDE)
+    _share(totals, slot, weight, low, high, edges, guide)
+
+
+@driver
+def _share(
+    totals: np.ndarray,
+    slot: np.ndarray,
+    weight: np.ndarray,
+    low: np.ndarray,
+    high: np.ndarray,
+    edges: np.ndarray,
+    guide: np.ndarray,
+) -> None:
+    last = len(totals) - 1
     for i in range(len(slot)):
         if not (weight[i] > 0 and 0 <= low[i] <= 1):
             continue
