@@ -21,8 +21,8 @@ from xvarscale.align.periods import sample_times
 from xvarscale.cases import Cases
 from xvarscale.conventions import calendars
 from xvarscale.conventions.coordinates import read
+from xvarscale.engine import Block, map_block
 from xvarscale.kernels.moments import is_present
-from xvarscale.kernels.source import Source
 from xvarscale.kernels.sums import Partial
 from xvarscale.storage.schema import require
 
@@ -268,15 +268,13 @@ class _Block(NamedTuple):
     places: tuple[int, ...]
 
 
-def used_in_block(
-    source: Source, observed: np.ndarray, weight: Any, sums: Partial, time_axes: list[int]
-) -> _Block:
+def used_in_block(block: Block, sums: Partial, time_axes: list[int]) -> _Block:
     """The distinct patterns of the cases behind a block's ``sums``."""
-    times = tuple(source.shape[axis] for axis in time_axes)
-    places = tuple(size for axis, size in enumerate(source.shape) if axis not in time_axes)
-    if not np.any(sums.sums.get("n_missing", 0)):
+    times = tuple(block.shape[axis] for axis in time_axes)
+    places = tuple(size for axis, size in enumerate(block.shape) if axis not in time_axes)
+    if not (missing := np.sum(sums.sums.get("n_missing", 0))):
         return _Block(np.zeros(times, int), [_all_used(math.prod(places))], places)
-    mask = np.moveaxis(_usable(source, observed, weight), time_axes, range(len(times)))
+    mask = np.moveaxis(_usable(block, missing), time_axes, range(len(times)))
     rows, found = np.packbits(mask.reshape(math.prod(times), -1), axis=1), dict[bytes, int]()
     pattern = [found.setdefault(row.tobytes(), len(found)) for row in rows]
     return _Block(np.reshape(pattern, times), [zlib.compress(row, 1) for row in found], places)
@@ -287,15 +285,16 @@ def _all_used(places: int) -> bytes:
     return packed(np.ones(places, bool))
 
 
-def _usable(source: Source, observed: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
-    """Members are counted only where one of the first two is missing."""
-    values, usable = source.values, _is_present(observed) & (weight is None or weight > 0)
-    if source.spread is not None:
-        return usable & _is_present(values) & _is_present(source.spread)
-    usable = np.broadcast_to(usable, source.shape).copy()
-    doubtful = usable & ~(_is_present(values[..., 0]) & _is_present(values[..., 1]))
-    usable[doubtful] = _is_present(values[doubtful]).sum(-1) > 1
-    return usable
+def _usable(block: Block, missing: float) -> np.ndarray:
+    """The forecasts are read again only if the observations do not explain all that is missing."""
+    usable = np.broadcast_to(_is_present(block["observed"]) & (block.weight > 0), block.shape)
+    if usable.size - np.count_nonzero(usable) == missing:
+        return usable
+    return usable & map_block(_fill_has_forecast, block, [bool])[0]
+
+
+def _fill_has_forecast(slab: Block, out: np.ndarray) -> None:
+    np.isfinite(slab.variance, out=out)
 
 
 def ledger_of(layout: Layout, time_axes: list[int], notes: np.ndarray) -> Ledger:

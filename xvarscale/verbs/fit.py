@@ -237,7 +237,7 @@ def _sum_block(
     if any(survey_names(method.settings) for method in methods):
         note["survey"] = survey_block(block, methods[0].settings.bounds)
     if time_axes is not None:
-        note["used"] = used_in_block(block.source, observed, weight, sums, time_axes)
+        note["used"] = used_in_block(block, sums, time_axes)
     if any(method.sums for method in methods):
         (own,) = tally(partial(_own_terms, methods), [Sums(kept, "group")], block)
         sums.sums.update({name: values[:, 0, 0] for name, values in own.sums.items()})
