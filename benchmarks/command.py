@@ -7,8 +7,9 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import chdir
+from contextlib import chdir, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -81,18 +82,24 @@ print(xr.Dataset(cases).mean(error.dims, skipna=False).compute())
     ),
 }
 
-WITHOUT_PEER = {
-    "update": "update earlier.nc {0} --target obs -o updated.nc --overwrite",
-    "fit, emos": "fit {0} --target obs --method emos -o emos.nc --overwrite",
-    "cross-validate": "cross-validate {0} --target obs",
-    "cross-fit": "cross-fit {0} --target obs -o crossed.nc --overwrite",
-    "apply, categories": "apply model.nc {0} --edges 278,284 -o out.nc --overwrite",
-    "verify, events": "verify {0} --target obs --model model.nc --scores brier --thresholds 280",
-}
-
 
 def execute(arguments: Sequence[str], environment: Mapping[str, str] | None = None) -> None:
     subprocess.run(arguments, check=True, stdout=subprocess.DEVNULL, env=environment)
+
+
+@contextmanager
+def scratch_folder() -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        # Every process gets the bytecode that pip would have compiled, however this was installed.
+        os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=f"{folder}/bytecode")
+        yield
+
+
+def remove_outputs() -> None:
+    """Then wait, as a virtual machine fills memory that was just freed several times as fast."""
+    for name in "out.nc", "peer.nc", "copy.nc":
+        Path(name).unlink(missing_ok=True)
+    time.sleep(3)
 
 
 def write_forecasts(path: str, megabytes: float) -> None:
@@ -103,14 +110,6 @@ def write_forecasts(path: str, megabytes: float) -> None:
     ds = xr.concat([block.drop_vars("valid_time").chunk()] * copies, "time")
     starts = pd.date_range("2000-01-01", periods=ds.sizes["time"], freq="7D")
     ds.assign_coords(time=("time", starts, block.time.attrs)).to_netcdf(path)
-
-
-def save_earlier_model(path: str) -> None:
-    """A model of the file's cells that has not seen its times."""
-    with xr.open_dataset(path, decode_timedelta=True) as ds:
-        ds = ds.isel(time=slice(4))
-        ds["time"] = ds.time.copy(data=ds.time - pd.Timedelta(days=1000))
-        ds.varscale.fit("obs").save("earlier.nc")
 
 
 def fit_without_cache() -> None:
@@ -134,18 +133,15 @@ def starts() -> Iterator[tuple[str, str]]:
 
 def jobs(paths: Sequence[str]) -> Iterator[tuple[str, ...]]:
     for path in paths:
-        size = f"{Path(path).stat().st_size / 1e6:,.0f} MB"
+        megabytes = Path(path).stat().st_size / 1e6
+        size, is_large = f"{megabytes:,.0f} MB", megabytes > 100
         for job, (line, script) in JOBS.items():
             rivals = {
                 "ours": partial(execute, [*COMMAND, *line.format(path).split()]),
                 "peer": partial(execute, [sys.executable, "-c", script, path]),
             }
-            ours, peer = best_times(rivals, repeats=2).values()
+            ours, peer = best_times(rivals, 2, remove_outputs if is_large else None).values()
             yield job, size, f"{ours:.2f}", f"{peer:.2f}", f"{peer / ours:.2f}×"
-        save_earlier_model(path)
-        for job, line in WITHOUT_PEER.items():
-            ours = {job: partial(execute, [*COMMAND, *line.format(path).split()])}
-            yield job, size, f"{best_times(ours, repeats=1)[job]:.2f}", "", ""
 
 
 def floor_and_zlib(path: str) -> Iterator[tuple[str, ...]]:
@@ -169,16 +165,14 @@ def floor_and_zlib(path: str) -> Iterator[tuple[str, ...]]:
             "ours": partial(execute, [*COMMAND, *line.format(source).split()]),
             "peer": partial(execute, [sys.executable, "-c", peer, source]),
         }
-        ours, theirs = best_times(rivals, repeats=1).values()
+        ours, theirs = best_times(rivals, 2, remove_outputs).values()
         size = f"{Path(source).stat().st_size / 1e6:,.0f} MB"
         yield job, size, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.2f}×"
 
 
 def main() -> None:
     megabytes = float(sys.argv[1]) if sys.argv[1:] else 1000
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
-        # Both sides get the bytecode that pip would have compiled, however this was installed.
-        os.environ.update(PYTHONDONTWRITEBYTECODE="", PYTHONPYCACHEPREFIX=f"{folder}/bytecode")
+    with scratch_folder():
         write_forecasts("small.nc", 2)
         write_forecasts("large.nc", megabytes)
         print_table(["start", "seconds"], starts())

@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import dask
-import numpy as np
 import xarray as xr
 
 import xvarscale
@@ -110,41 +109,41 @@ def tasks_done(dask_worker: Any) -> int:
     return dask_worker.state.executed_count
 
 
-def fit_on_cluster(data: xr.Dataset, workers: int, *, kill: bool) -> tuple[Any, ...]:
+def fit_on_cluster(data: xr.Dataset, method: str, workers: int, *, kill: bool) -> tuple[Any, ...]:
     """The model, seconds, workers restarted, MB sent between workers and a worker's peak MB."""
     with local_client(workers, memory_limit="1GB") as client:
         before = set(client.run(os.getpid).values())
         started = time.perf_counter()
-        future = client.compute(data.varscale.fit("obs").theta.data)
+        future = client.compute(data.varscale.fit("obs", method=method).parameters)
         if kill:
             while sum(client.run(tasks_done).values()) < data.t2m.data.npartitions / 2:
                 time.sleep(0.2)
             if future.done():
                 raise RuntimeError("the fit ended before the kill; ask for more gigabytes")
             os.kill(min(before), signal.SIGKILL)
-        theta, seconds = future.result(), time.perf_counter() - started
+        found, seconds = future.result(), time.perf_counter() - started
         client.wait_for_workers(workers)
         restarts = len(before - set(client.run(os.getpid).values()))
         sent, peaks = client.run(bytes_sent).values(), client.run(peak_megabytes).values()
-    return theta, seconds, restarts, round(sum(sent) / 1e6), max(peaks)
+    return found, seconds, restarts, round(sum(sent) / 1e6), max(peaks)
 
 
 def on_cluster(options: argparse.Namespace) -> None:
     """Generated data on workers of 1 GB: undisturbed, then with one worker killed halfway."""
 
     def rows() -> Rows:
-        gigabytes, side = options.generated_gigabytes, options.side
-        starts = count_starts(CHUNK_GIGABYTES, side)
-        data = generate(count_starts(gigabytes, side) // starts, starts, side)
-        size = f"{data.t2m.nbytes / 1e9:.0f}"
-        theta, seconds, *counts = fit_on_cluster(data, options.workers, kill=False)
-        yield [size, "undisturbed", f"{seconds:.1f}", *counts, ""]
-        other, seconds, *counts = fit_on_cluster(data, options.workers, kill=True)
-        change = np.abs(other / theta - 1).max()
-        yield [size, "a worker killed", f"{seconds:.1f}", *counts, f"{change:.0e}"]
+        side, starts = options.side, count_starts(CHUNK_GIGABYTES, options.side)
+        for method, gigabytes in zip(("auto", "emos"), options.generated_gigabytes, strict=True):
+            data = generate(count_starts(gigabytes, side) // starts, starts, side)
+            job = method, f"{data.t2m.nbytes / 1e9:.0f}"
+            first, seconds, *counts = fit_on_cluster(data, method, options.workers, kill=False)
+            yield [*job, "undisturbed", f"{seconds:.1f}", *counts, ""]
+            other, seconds, *counts = fit_on_cluster(data, method, options.workers, kill=True)
+            change = max(float(abs(other[name] - x).max()) for name, x in first.items())
+            yield [*job, "a worker killed", f"{seconds:.1f}", *counts, f"{change:.0e}"]
 
-    header = ["GB", "run", "seconds", "restarts", "MB between workers", "peak MB of a worker"]
-    print_table([*header, "largest relative change in θ"], rows())
+    header = ["method", "GB", "run", "seconds", "restarts", "MB between workers"]
+    print_table([*header, "peak MB of a worker", "largest change in a parameter"], rows())
 
 
 def graph_rows(options: argparse.Namespace) -> Rows:
@@ -193,7 +192,7 @@ def main() -> None:
     add("--openers", nargs="+", choices=OPENERS, default=OPENERS)
     add("--verbs", nargs="+", choices=VERBS, default=VERBS)
     add("--folder", help="where the files go; by default the temporary folder")
-    add("--generated-gigabytes", type=float, default=200)
+    add("--generated-gigabytes", type=float, nargs=2, default=[200, 10], help="for auto and emos")
     add("--workers", type=int, default=2)
     add("--chunks", type=int, default=100_000, help="in the graph that is only built")
     add("--tiny-chunks", type=int, default=5000, help="in the graph that is run")

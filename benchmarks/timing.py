@@ -4,11 +4,17 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 
-def best_times(rivals: Mapping[str, Callable[[], object]], repeats: int = 5) -> dict[str, float]:
+def best_times(
+    rivals: Mapping[str, Callable[[], object]],
+    repeats: int = 5,
+    before: Callable[[], object] | None = None,
+) -> dict[str, float]:
     """The best seconds of each callable after a warm-up, in turns so that noise hits all alike."""
     times: dict[str, list[float]] = {label: [] for label in rivals}
     for _ in range(1 + repeats):
         for label, run in rivals.items():
+            if before:
+                before()
             started = time.perf_counter()
             run()
             times[label].append(time.perf_counter() - started)
