@@ -29,6 +29,7 @@ def data():
         *(("logistic", power, (None, None)) for power in (1, 0.5)),
         *(("normal", power, (0, 4)) for power in (1, 0.5, 0)),
         ("logistic", 1, (None, 4)),
+        *(("skewed", power, (None, 4)) for power in (0.5, 0.25)),
     ],
 )
 def test_products_agree(data, distribution, power, bounds, tmp_path):

@@ -168,8 +168,7 @@ class Distribution:
 
     def crps(self, observed: np.ndarray) -> np.ndarray:
         """∫ (F(x) − [x ≥ y])² dx: twice the mean pinball loss over all quantile levels."""
-        is_mirrored = self.power != 1 and self.lower < self.origin
-        if self.power in (1, 0.5, 0.25) and self.has_one_shape and not is_mirrored:
+        if self.power in (1, 0.5, 0.25) and self.has_one_shape:
             return self._tabulated_crps(observed)
 
         def pinball(level: np.ndarray, x: np.ndarray) -> np.ndarray:
@@ -181,6 +180,7 @@ class Distribution:
         """The miss of a step at z = 0, plus integrals of D, the cdf's difference from that step.
 
         Under a root, dx/dz is a polynomial in z, so a table for each of its terms serves all cases.
+        Below the origin, where a root is mirrored, the polynomial changes its sign.
         """
         within, order = self.clipped(observed), round(1 / self.power)
         step = self._value(np.zeros(()))
@@ -188,10 +188,19 @@ class Distribution:
             np.arcsinh(self.standardised(x)) if np.ndim(x) or np.isfinite(x) else x
             for x in (within, step, self.lower, self.upper)
         )
+        is_mirrored = order > 1 and self.lower < self.origin
+        origin = np.arcsinh(self.standardised(self.origin)) if is_mirrored else None
+
+        def up_to(table: np.ndarray, end: Any) -> np.ndarray:
+            if origin is None:
+                return look_up(table, _FAR, end)
+            from_origin = look_up(table, _FAR, end) - look_up(table, _FAR, origin)
+            return np.where(end < origin, -from_origin, from_origin)
+
         crps = abs(observed - within) + abs(within - step)
         for k, (plain, squared) in enumerate(_integrals(*self._shape)[:order]):
-            area = 2 * (look_up(plain, _FAR, z) - look_up(plain, _FAR, middle))
-            area += look_up(squared, _FAR, upper) - look_up(squared, _FAR, lower)
+            area = 2 * (up_to(plain, z) - up_to(plain, middle))
+            area += up_to(squared, upper) - up_to(squared, lower)
             factor = order * math.comb(order - 1, k)
             crps += area * (factor * self.location ** (order - 1 - k) * self.scale ** (k + 1))
         return np.maximum(crps, 0)
