@@ -132,12 +132,29 @@ def _take(data: np.ndarray, picks: Sequence[np.ndarray], dtype: np.dtype) -> np.
         axes = [axis for pick in picks for axis in _spans(pick)]
         data = data.reshape([shape[axis] for axis in axes]).transpose(np.argsort(axes))
     else:
-        data = data[tuple(np.maximum(pick, 0) for pick in picks)]
+        data = _take_rows(data, picks)
     data = data.reshape(shape).astype(dtype, copy=False)
     for pick in picks:
         if (absent := pick < 0).any():  # never a slice, so `data` is a copy
             np.copyto(data, np.nan, where=absent)
     return data
+
+
+def _take_rows(data: np.ndarray, picks: Sequence[np.ndarray]) -> np.ndarray:
+    """Pick point by point only along the dims that need it. The others, as of cells, go whole."""
+    spans = [_spans(pick) for pick in picks]
+    used = [axis for span in spans for axis in span]
+    cuts = {
+        dim: cut
+        for dim, span in enumerate(spans)
+        if len(span) == 1 == used.count(span[0]) and (cut := _as_slice(picks[dim]))
+    }
+    whole = [spans[dim][0] for dim in cuts]
+    points = [
+        np.maximum(x, 0).squeeze(tuple(whole)) for dim, x in enumerate(picks) if dim not in cuts
+    ]
+    rows = np.moveaxis(data, list(cuts), range(-len(cuts), 0))[(*points, *cuts.values())]
+    return np.moveaxis(rows, range(-len(cuts), 0), whole)
 
 
 def _gather_lazily(data: Any, picks: _Picks, chunks: _Chunks, dtype: np.dtype) -> Any:

@@ -43,7 +43,8 @@ def lagged(data: xr.Dataset, n: int) -> xr.Dataset:
     lag = xr.Variable(member or "member", np.arange(n).repeat(count), {"long_name": "starts back"})
     started = decoded(labels.coords[labels.roles.start]).values
     order = np.argsort(started, kind="stable")
-    rank = xr.Variable(start, np.argsort(order)) - lag
+    rank = xr.Variable(start, np.argsort(order)) - xr.Variable(lag.dims, np.arange(n))
+    each_member = {lag.dims[0]: lag.values}
     earlier = rank.copy(data=np.where(rank.values < 0, -1, order[np.maximum(rank.values, 0)]))
     result = data.drop_dims(member) if member else data.copy()
     result.coords[lag.dims[0]] = lag.dims, np.arange(lag.size), {"standard_name": "realization"}
@@ -53,14 +54,14 @@ def lagged(data: xr.Dataset, n: int) -> xr.Dataset:
         sizes = {**array.sizes, **lag.sizes}
         chunks = {dim: cuts for dim, cuts in array.chunksizes.items() if dim != member}
         picks = {dim: xr.Variable(dim, np.arange(size)) for dim, size in array.sizes.items()}
-        picks[start] = earlier
+        picks[start] = earlier[each_member]
         if member:
             picks[member] = xr.Variable(member, np.tile(np.arange(count), n))
         interval = interval_of(data[name], data) or Interval(steps.valid, steps.valid, "point")
         begin, end = in_milliseconds(interval.begin), in_milliseconds(interval.end)
         is_total = interval.since_start or bool(accumulates_along(data[name]))
         key = end if is_total else end + 1j * begin
-        step = _find(key, key, earlier, steps)
+        step = _find(key, key, earlier, steps)[each_member]
         if n > 1 and not ((step >= 0) & (lag > 0)).any():
             raise ValueError(
                 f"no two starts of {name!r} forecast the same time. The leads must reach past the "
@@ -70,7 +71,7 @@ def lagged(data: xr.Dataset, n: int) -> xr.Dataset:
         if is_total:  # an earlier run has gathered some before this one starts
             origin = _find(end, end[{steps.dim: 0}] - steps.hours[0] * HOUR_MS, earlier, steps)
             kept = {dim: size for dim, size in sizes.items() if dim != steps.dim}
-            head_start = gather(array, picks | {steps.dim: origin}, kept, chunks)
+            head_start = gather(array, picks | {steps.dim: origin[each_member]}, kept, chunks)
             values = (values - head_start.where(lag > 0, 0)).astype(values.dtype)
         result[name] = with_values(data[name], values)
     return result
