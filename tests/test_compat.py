@@ -4,6 +4,7 @@ import cfgrib
 import dask.array
 import dask.threaded
 import eccodes
+import numba
 import numpy as np
 import xarray as xr
 
@@ -73,6 +74,16 @@ def test_each_calendar_has_the_type_that_xarray_gives_it():
 
 def test_dask_keeps_its_threads_where_a_fork_forgets_them():
     assert {"pools", "default_pool", "pools_lock"} <= vars(dask.threaded).keys()
+
+
+def test_a_cached_kernel_is_not_compiled_again():
+    def double(x):
+        return 2 * x
+
+    for _ in range(2):
+        _compat.cache_on_disk(kernel := numba.njit(double, _nrt=False))
+        assert kernel(2) == 4
+    assert kernel.stats.cache_hits
 
 
 def test_a_cluster_reports_its_progress(client):

@@ -19,7 +19,7 @@ from xvarscale.align.intervals import (
     statistic_of,
     statistics_of,
 )
-from xvarscale.align.observations import REDUCERS, owner_of
+from xvarscale.align.observations import STATISTICS, owner_of
 from xvarscale.align.times import UnknownTimeError, after_start
 from xvarscale.cases import Cases, Forecast
 from xvarscale.conventions import calendars
@@ -136,7 +136,7 @@ def check_reducible(forecast: Timed, truth: Timed, statistic: str, longest: floa
             "interval. Give it units, or the attribute cell_methods='time: sum' or 'time: mean'"
         )
     is_nested = len(set(ours) - {"point"}) > 1 and longest < DAY_MS
-    if statistic not in REDUCERS or is_nested:
+    if statistic not in STATISTICS or is_nested:
         raise ValueError(
             f"{forecast.labels.owner} is a {' of each '.join(reversed(ours))}, which cannot be "
             f"made from {truth.labels.owner}. Resample them to that statistic first"

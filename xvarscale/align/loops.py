@@ -1,4 +1,4 @@
-"""The loops that touch members before a fit: to stations, and to values per step.
+"""The loops that touch members before a fit: to stations, to periods, and to values per step.
 
 Each takes a value past `limit` as missing, since netCDF leaves such in cells never written.
 """
@@ -28,6 +28,27 @@ def weigh_corners(
                 value = values[corners[row, corner]]
                 total += weights[row, corner] * (value if value < limit else np.nan)
             sums[points[row]] = total
+
+
+@driver
+def reduce_runs(
+    records: np.ndarray,
+    edges: np.ndarray,
+    weights: np.ndarray,
+    adds: bool,
+    limit: float,
+    out: np.ndarray,
+) -> None:
+    """The sum, or else the maximum, of each run of weighted records, on (record, cell)."""
+    for run in range(len(out)):
+        result = out[run]
+        for i in range(len(result)):
+            result[i] = 0.0 if adds else -np.inf
+        for record in range(edges[run, 0], edges[run, 1]):
+            weight, values = weights[record], records[record]
+            for i in range(len(result)):
+                value = weight * values[i] if abs(values[i]) < limit else np.nan
+                result[i] = result[i] + value if adds else np.maximum(result[i], value)
 
 
 @driver

@@ -15,6 +15,7 @@ from xvarscale.align.gather import Chunks, Positions, arranged, gather, narrowed
 from xvarscale.align.labels import Matcher
 from xvarscale.align.time_matching import TIMELESS, is_laid_out_alike, match_times
 from xvarscale.align.times import UnknownTimeError, Valid
+from xvarscale.cases import NEVER_WRITTEN
 from xvarscale.conventions.coordinates import (
     Labels,
     chunk_count,
@@ -25,14 +26,14 @@ from xvarscale.conventions.coordinates import (
 )
 from xvarscale.conventions.roles import TABLE, meaning
 from xvarscale.io.chunking import TARGET_BYTES, block_shape, read_in_chunks
-from xvarscale.io.decoding import converted, readable
+from xvarscale.io.decoding import readable
 
 _REMEDY = (
     "If they are stations or on another grid, bring the forecast to them with "
     "varscale.at(observations); if they cover less, select that from both"
 )
 RECORD = "__record__"
-REDUCERS = {"sum": np.add, "mean": np.add, "maximum": np.maximum, "minimum": np.minimum}
+STATISTICS = ("sum", "mean", "maximum", "minimum")
 
 
 class Match(NamedTuple):
@@ -276,8 +277,7 @@ def reduced(
         block = block_shape({RECORD: tallest, **cells}, 8, {}, RECORD)
         chunks = {dim: normalize_chunks(block[dim], (size,))[0] for dim, size in cells.items()}
         chunks[RECORD] = tuple(map(len, rows))
-    records = read(windows.dates[np.concatenate(rows)], chunks)
-    records = converted(records, 1, 0).transpose(RECORD, *cells)
+    records = read(windows.dates[np.concatenate(rows)], chunks).transpose(RECORD, *cells)
     if is_lazy:
         data = records.chunk(chunks).data
         data = data.map_blocks(
@@ -297,14 +297,17 @@ def _reduce_block(
     block: np.ndarray,
     block_id: tuple[int, ...] = (0,),
 ) -> np.ndarray:
+    from xvarscale.align.loops import reduce_runs
+
     edges, lengths = runs[block_id[0]]
-    # With time last, each run is contiguous. reduceat needs one place past the last run's end.
-    series = np.zeros((*block.shape[1:], len(block) + 1))
-    series[..., :-1] = np.moveaxis(block, 0, -1)
-    weights = np.append(lengths / lengths.min(), 0)
+    dtype = np.float32 if block.dtype == np.float32 else np.float64
+    records = np.ascontiguousarray(block, dtype).reshape(len(block), -1)
+    sign = -1.0 if statistic == "minimum" else 1.0
+    weights = lengths / lengths.min() if statistic == "mean" else np.full(len(block), sign)
+    values = np.empty((len(edges), records.shape[1]))
+    reduce_runs(records, edges, weights, statistic in ("sum", "mean"), NEVER_WRITTEN / 2, values)
     if statistic == "mean":
-        series *= weights
-    values = REDUCERS[statistic].reduceat(series, edges.ravel(), axis=-1)[..., ::2]
-    if statistic == "mean":
-        values = values / np.add.reduceat(weights, edges.ravel())[::2]
-    return np.ascontiguousarray(np.moveaxis(values, -1, 0))
+        values /= np.diff(np.append(0, weights.cumsum())[edges])
+    elif statistic == "minimum":
+        values *= sign
+    return values.reshape(len(edges), *block.shape[1:])

@@ -11,18 +11,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from xvarscale.cases import NEVER_WRITTEN
 from xvarscale.conventions.units import is_temperature
 from xvarscale.io.chunking import streamed
 
 _PACKING_KEYS = ("scale_factor", "add_offset", "_Unsigned")
 _MOST_CODES = 4  # distinct floats just outside a valid range that may all mark gaps
-FLOAT_FILL = 9.969209968386869e36  # what netCDF leaves in cells that were never written
 FILL_KEYS = ("_FillValue", "missing_value")
 RANGE_KEYS = ("valid_range", "valid_min", "valid_max")
 ROUNDING = 2e-7  # of a number that has been a float32
 
 # What producers write for a gap without saying so.
-_HUGE = (1e20, 9.999e20, 1e30, 9.99e33, 1e34, 1e35, 1e36, FLOAT_FILL, 1e37, 1e38, 3.4028235e38)
+_HUGE = (1e20, 9.999e20, 1e30, 9.99e33, 1e34, 1e35, 1e36, NEVER_WRITTEN, 1e37, 1e38, 3.4028235e38)
 _NINES = (999, 999.9, 999.99, 9999, 9999.9, 9999.99, 99999, 99999.9, 999999, 9999999, 32767)
 _NEGATED = (99, 99.9, 99.99, 8888, 32768, 9.99e8, 2147483647, 9e33, *_NINES, *_HUGE)
 _SELDOM_DATA = (*_HUGE, *(-marker for marker in _NEGATED))
@@ -170,7 +170,7 @@ def _as_type(dtype: np.dtype, function: Callable, *blocks: np.ndarray) -> np.nda
 
 def _convert(block: np.ndarray, scale: float, offset: float) -> np.ndarray:
     values = np.array(block, np.float64)
-    values[np.abs(values) >= FLOAT_FILL * (1 - ROUNDING)] = np.nan
+    values[np.abs(values) >= NEVER_WRITTEN * (1 - ROUNDING)] = np.nan
     values *= scale
     values += offset
     return values

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from xvarscale.cases import NEVER_WRITTEN
 from xvarscale.kernels.compiled import driver, step
 from xvarscale.kernels.source import NegativeSpreadError, Reader, Source
 from xvarscale.kernels.staging import fetch
@@ -21,7 +22,6 @@ from xvarscale.kernels.tiles import (
     tile_start,
 )
 
-NEVER_WRITTEN = 9.969209968386869e36  # netCDF's default fill, exact in float32 and float64
 HIDES_NO_GAP = NEVER_WRITTEN**2 / 4  # a sum of squares below this holds no missing value
 LONG_PASS, SHORT_PASS = 12, 4  # members read side by side: one at a time leaves the bus idle
 

@@ -31,14 +31,24 @@ class Network(NamedTuple):
     sorted_rows: np.ndarray  # where the members end up, from the smallest
 
 
+def batch_type(source: Source) -> type:
+    """The float in which members are compared."""
+    return np.float32 if source.values.dtype == np.float32 else np.float64
+
+
+def empty_batch(source: Source) -> np.ndarray:
+    """Rows of +∞ for the members and the spares, which start on a cache line."""
+    rows = source.ensemble_size + SPARE_ROWS + 1
+    batch: np.ndarray = np.full(rows * BATCH, np.inf, batch_type(source))
+    return batch[-batch.ctypes.data % 64 // batch.itemsize :]
+
+
 def sorted_members(source: Source) -> np.ndarray:
     """Over (member, *cases), from the smallest. Missing members come last, as +∞."""
     size, tiling = source.ensemble_size, source.tiling((False,) * len(source.shape))
-    dtype = np.float32 if source.values.dtype == np.float32 else np.float64
-    members = tiling.empty(dtype, size)
+    batch = empty_batch(source)
+    members = tiling.empty(batch.dtype, size)
     rows = members.transpose(0, *[1 + axis for axis in tiling.memory_order]).reshape(size, -1)
-    batch = np.zeros((size + SPARE_ROWS) * BATCH + 16, dtype)
-    batch = batch[-batch.ctypes.data % 64 // batch.itemsize :]  # start on a cache line
     source.map_tiles(
         _sort, tiling, 0, sorting_network(size), batch, rows, tiling.layout(members[0])
     )
@@ -102,11 +112,20 @@ def _sort(
         fetch(reader.values, position, lanes)
         for lane in range(0, lanes, BATCH):
             count, start = min(BATCH, lanes - lane), tile_start(layout, position) + lane
-            _load_batch(reader, position, lane, count, batch)
-            _sort_batch(batch, network.steps, count)
+            load_batch(reader, position, lane, count, batch)
+            sort_batch(batch, network.steps, count)
             for member, row in enumerate(network.sorted_rows):
                 for i in range(count):
                     output[member, at(start + i)] = batch[at(row + i)]
+
+
+@step(forceinline=True)
+def crps_term(error: float, rank: int, size: float) -> float:
+    """The fair CRPS is the sum of these over R (R − 1)/2, in which nothing cancels.
+
+    ``error`` is the member of that ``rank``, counted from 0, less the observation.
+    """
+    return error * ((size - 1 if error > 0 else 0.0) - rank)
 
 
 @step(forceinline=True)
@@ -115,7 +134,7 @@ def _or_infinity(value: float) -> float:
 
 
 @step
-def _load_batch(
+def load_batch(
     reader: Reader, position: np.ndarray, first: int, count: int, members: np.ndarray
 ) -> None:
     """Copy some lanes' members into rows of ``BATCH``. Missing ones become +∞, to sort last."""
@@ -140,7 +159,7 @@ def _load_batch(
 
 
 @step
-def _sort_batch(members: np.ndarray, steps: np.ndarray, count: int) -> None:
+def sort_batch(members: np.ndarray, steps: np.ndarray, count: int) -> None:
     """Sort the members of each of ``count`` lanes."""
     for index in range(len(steps)):
         one, other, low, high = steps[index, 0], steps[index, 1], steps[index, 2], steps[index, 3]

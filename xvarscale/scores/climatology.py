@@ -12,7 +12,7 @@ from xvarscale.engine import Block
 from xvarscale.kernels.compiled import driver
 from xvarscale.kernels.flat import flat
 from xvarscale.kernels.moments import moments
-from xvarscale.kernels.ranking import sorted_members
+from xvarscale.kernels.ranking import crps_term, sorted_members
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -100,10 +100,8 @@ def _quantile(out: Any, samples: Any, column: Any, size: Any, probability: Any) 
 
 @driver(fastmath={"reassoc", "contract"})
 def _fair_crps(out: Any, samples: Any, column: Any, size: Any, observed: Any) -> None:
-    """As for members."""
     for i in range(len(out)):
         total = 0.0
         for m in range(int(size[i]) if size[i] > 1 else 0):
-            d = samples[m, column[i]] - observed[i]
-            total += d * ((size[i] - 1) * (d > 0) - m)
+            total += crps_term(samples[m, column[i]] - observed[i], m, size[i])
         out[i] = total * 2 / (size[i] * (size[i] - 1))

@@ -8,7 +8,15 @@ import numpy as np
 
 from xvarscale.engine import Block
 from xvarscale.kernels.compiled import driver, step
-from xvarscale.kernels.ranking import BATCH, SPARE_ROWS, _load_batch, _sort_batch, sorting_network
+from xvarscale.kernels.ranking import (
+    BATCH,
+    batch_type,
+    crps_term,
+    empty_batch,
+    load_batch,
+    sort_batch,
+    sorting_network,
+)
 from xvarscale.kernels.staging import fetch
 from xvarscale.kernels.tiles import at, enter_tile, tile_start
 
@@ -17,7 +25,7 @@ _OBSERVED, _SIZE, _OFFSET, _FACTOR, _CRPS, _BELOW, _TIED, _END = range(0, 8 * BA
 
 def count_above(block: Block, thresholds: np.ndarray) -> np.ndarray:
     """Over (threshold, *cases): the members above it, once it is rounded as they are."""
-    dtype = _float_type(block)
+    dtype = batch_type(block.source)
     finite = np.minimum(thresholds, np.finfo(dtype).max)
     return np.subtract(block.size, _run(_count_tiles, block, finite, dtype, len(finite)), dtype="d")
 
@@ -33,10 +41,6 @@ def compare_members(block: Block, stretches: list[Any]) -> np.ndarray:
     return results.reshape(len(stretches), 3, *block.shape)
 
 
-def _float_type(block: Block) -> Any:
-    return np.float32 if block.source.values.dtype == np.float32 else np.float64
-
-
 def _run(loop: Any, block: Block, given: Any, dtype: type, outputs: int, *more: Any) -> np.ndarray:
     """Inputs and results reach the loop as rows, along which the cases lie as the members' do."""
     source, tiling = block.source, block.source.tiling((False,) * len(block.shape))
@@ -45,9 +49,9 @@ def _run(loop: Any, block: Block, given: Any, dtype: type, outputs: int, *more: 
         row[...] = values
     axes = 0, *(1 + axis for axis in tiling.memory_order)
     rows = [x.transpose(axes).reshape(len(x), -1) for x in (inputs, results)]
-    batch = np.full((source.ensemble_size + SPARE_ROWS + 1) * BATCH, np.inf, _float_type(block))
-    batch = batch[-batch.ctypes.data % 64 // batch.itemsize :]  # start on a cache line
-    source.map_tiles(loop, tiling, _END, *more, batch, tiling.layout(inputs[0]), *rows)
+    source.map_tiles(
+        loop, tiling, _END, *more, empty_batch(source), tiling.layout(inputs[0]), *rows
+    )
     return results
 
 
@@ -70,7 +74,7 @@ def _count_tiles(
         fetch(reader.values, position, lanes)
         for lane in range(0, lanes, BATCH):
             count, start = min(BATCH, lanes - lane), tile_start(layout, position) + lane
-            _load_batch(reader, position, lane, count, batch)
+            load_batch(reader, position, lane, count, batch)
             for k in range(len(counts)):
                 limit, total = thresholds[k, start:], counts[k, start:]
                 for i in range(count):
@@ -102,8 +106,8 @@ def _compare_tiles(
         fetch(reader.values, position, lanes)
         for lane in range(0, lanes, BATCH):
             count, start = min(BATCH, lanes - lane), tile_start(layout, position) + lane
-            _load_batch(reader, position, lane, count, batch)
-            _sort_batch(batch, network.steps, count)
+            load_batch(reader, position, lane, count, batch)
+            sort_batch(batch, network.steps, count)
             for k in range(len(bounds)):
                 for row in range(4):
                     for i in range(count):
@@ -118,10 +122,7 @@ def _compare_tiles(
 def _compare_batch(
     batch: np.ndarray, order: np.ndarray, count: int, lower: float, upper: float, work: np.ndarray
 ) -> None:
-    """CRPS = Σ d · (R − 1 − m if d > 0, else −m) ÷ (R (R − 1)/2), in which nothing cancels.
-
-    Here d is the m-th smallest of R members, counted from 0, less the observation.
-    """
+    """Stretch the sorted members, and compare each with the observation."""
     for i in range(_CRPS, _END):
         work[i] = 0.0
     for m in range(len(order)):
@@ -131,7 +132,7 @@ def _compare_batch(
             member = lower if member < lower else member
             member = batch.dtype.type(upper if member > upper else member)  # as `rescale` rounds
             d, size = member - work[_OBSERVED + i], work[_SIZE + i]
-            term = d * ((size - 1 if d > 0 else 0.0) - m)
+            term = crps_term(d, m, size)
             work[_CRPS + i] += term if m < size else 0.0
             work[_BELOW + i] += 1.0 if (m < size) & (d < 0) else 0.0
             work[_TIED + i] += 1.0 if (m < size) & (d == 0) else 0.0

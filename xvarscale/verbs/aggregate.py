@@ -17,7 +17,7 @@ from xvarscale.align.intervals import (
     statistic_of,
     with_interval,
 )
-from xvarscale.align.observations import RECORD, REDUCERS, Chunks, Windows, reduced
+from xvarscale.align.observations import RECORD, STATISTICS, Chunks, Windows, reduced
 from xvarscale.conventions import calendars
 from xvarscale.conventions.calendars import DAY_MS
 from xvarscale.conventions.coordinates import Labels
@@ -117,8 +117,8 @@ def _with_cf_bounds(
 def _statistic(array: xr.DataArray, how: str | None) -> str:
     if how is None:
         own = statistic_of(array.attrs)
-        how = "sum" if adds_up(array) else str(own) if own in REDUCERS else "mean"
-    if (how := {"max": "maximum", "min": "minimum"}.get(how, how)) not in REDUCERS:
+        how = "sum" if adds_up(array) else str(own) if own in STATISTICS else "mean"
+    if (how := {"max": "maximum", "min": "minimum"}.get(how, how)) not in STATISTICS:
         raise ValueError(f'how={how!r} is not "mean", "sum", "min" or "max"')
     if is_direction(str(array.name), array.attrs):
         raise ValueError(f"{array.name!r} is a direction, which has no {how}; use drop_vars on it")

@@ -1,7 +1,8 @@
 """Ensemble model output statistics: a regression of the location and the scale, by least CRPS.
 
 `terms` has the formula, `fitting` the steps toward the least CRPS, `shrinkage` the regression in
-which cells share coefficients, and `choosing` the choices. `stages` runs them over the cells.
+which cells share coefficients, and `choosing` the choices, by the rule in `held_out`. `stages` runs
+them over the cells.
 """
 
 from __future__ import annotations

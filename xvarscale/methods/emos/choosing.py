@@ -12,7 +12,9 @@ from xvarscale.distributions import DISTRIBUTIONS, Distribution
 from xvarscale.methods.emos.climate import Cells, Training
 from xvarscale.methods.emos.crps import choose_shape
 from xvarscale.methods.emos.fitting import Fit, Pool
-from xvarscale.methods.emos.shrinkage import Folds, Prior, Regression, divide, surest
+from xvarscale.methods.emos.held_out import Folds, surest
+from xvarscale.methods.emos.ridge import Prior
+from xvarscale.methods.emos.shrinkage import Regression, divide
 from xvarscale.methods.emos.terms import is_seasonal
 
 POWERS = (1.0, 0.5, 0.25)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from xvarscale.cases import NEVER_WRITTEN
 from xvarscale.distributions import Distribution
-from xvarscale.kernels.moments import NEVER_WRITTEN
 from xvarscale.methods.emos.shrinkage import divide
 from xvarscale.methods.emos.terms import PREDICTOR_CLIMATE, Inputs, Rows, Terms
 

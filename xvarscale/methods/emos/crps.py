@@ -16,7 +16,8 @@ import numpy as np
 
 from xvarscale.distributions import Distribution
 from xvarscale.distributions.tables import look_up
-from xvarscale.methods.emos.shrinkage import divide, surest
+from xvarscale.methods.emos.held_out import surest
+from xvarscale.methods.emos.shrinkage import divide
 
 REACH = 16.0  # scales on either side
 GRID = np.linspace(-REACH, REACH, 2049)

@@ -12,7 +12,7 @@ import xarray as xr
 
 from xvarscale._compat import cached_property
 from xvarscale.conventions.coordinates import spread_over
-from xvarscale.methods.emos.shrinkage import FOLDS
+from xvarscale.methods.emos.held_out import FOLDS
 
 MOST_VALUES = 2**23  # cases × terms at a time: a cell with more is fitted on an even sample
 SAMPLE_CASES = 2**16  # the pool is learnt from about this many cases,

@@ -1,163 +1,23 @@
-"""Ridge regression in which cells share coefficients, and folds set every shrinkage.
+"""The regression in which cells share coefficients, and folds set every shrinkage.
 
 A cell's coefficients are the pool's plus its own departures. Each kind of term has one prior
-variance for the pool and one for the departures; 0 leaves it out. All work is done on cross
-products, which add up over folds, so trying a variance needs no pass over the cases.
+variance for the pool and one for the departures; 0 leaves it out.
 
 Coefficients lie over (fit, cell, term): a fit without each fold, and last the fit on all.
 """
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
 
 from xvarscale.methods.emos import loops
+from xvarscale.methods.emos.held_out import Folds
+from xvarscale.methods.emos.ridge import Equations, Prior
 
-FOLDS = 10
-GAP = 25  # starts on either side of a fold that do not train it, but no more than two folds
-CONFIDENCE = 0.8
-# Prior variances, over the variance of a lone coefficient's estimate: at 1, half of it is kept.
-LEVELS = np.array([0, 0.03, 0.1, 0.3, 1, 3, 10, 30, 300, 3000])
 TIE = 1e-9  # of the cases' total weight: a gain below this is rounding
-REVISITED = ("constant", "between", "second", "season")  # as later kinds may show their worth
-
-
-class Folds(NamedTuple):
-    """Runs of consecutive starts."""
-
-    firsts: np.ndarray  # the first start of each fold but the first
-    trains: np.ndarray  # over (fit, fold)
-
-    @classmethod
-    def of(cls, starts: np.ndarray) -> Folds:
-        """Cut distinct starts into even runs. A lone start is its own training."""
-        count = min(FOLDS, starts.size)
-        # Errors persist, so the starts next to a fold would give its errors away.
-        gap = min(round(GAP * FOLDS / starts.size), 2) if count == FOLDS else 0
-        apart = abs(np.arange(count)[:, None] - np.arange(count)) > gap
-        trains = np.vstack([apart | (count == 1), np.ones(count)])
-        return cls(starts[np.arange(1, count) * starts.size // count], trains)
-
-    def edges(self, start: np.ndarray) -> np.ndarray:
-        """Where each fold begins among cases in order of start, and where the last one ends."""
-        return np.array([0, *np.searchsorted(start, self.firsts), start.size], np.uint64)
-
-
-def surest(losses: np.ndarray, tie: float = 0.0) -> int:
-    """Given losses by (candidate, fold), the one with the best lower limit of gain on the first."""
-    gains, folds = losses[0] - losses, losses.shape[1]
-    if folds < 2:
-        return 0
-    total = gains.sum(axis=1)
-    scatter = gains - total[:, None] / folds
-    doubt = stdtrit(folds - 1, CONFIDENCE) * np.sqrt(np.vecdot(scatter, scatter) / (1 - 1 / folds))
-    return int(np.argmax(total - doubt - tie * np.arange(len(gains))))
-
-
-class Equations(NamedTuple):
-    """Normal equations over (fit, cell, ...)."""
-
-    matrix: np.ndarray  # may have a further column, which is ignored
-    vector: np.ndarray
-
-    @classmethod
-    def about(cls, coefficients: np.ndarray, products: np.ndarray) -> Equations:
-        """Those for departures from some coefficients, given `Design.cross_products`."""
-        explained = np.einsum("fcij,fcj->fci", products[..., :-1], coefficients)
-        return cls(products, products[..., -1] - explained)
-
-    @classmethod
-    def summed(cls, left: np.ndarray, products: np.ndarray, right: np.ndarray) -> Equations:
-        """Those of the pool: all cells' cross products, taken to its terms and added up."""
-        fits, size = len(products), right.shape[-1]
-        left = left[..., :-1, :-1].reshape(*left.shape[:-3], -1, size - 1).mT
-        total = (left @ (products @ right).reshape(fits, -1, size))[:, None]
-        return cls(total, total[..., -1].copy())
-
-    def solve(self, terms: np.ndarray, variances: np.ndarray) -> np.ndarray:
-        """Some terms' coefficients, like their variances over (candidate, term, fit, cell)."""
-        out, prior = np.empty((2, *variances.shape[:2], *self.vector.shape[:2]))
-        prior[...] = variances
-        room = np.empty((terms.size + 1, terms.size, loops.LANES))
-        loops.solve_ridge(*self._systems(), terms, _by_system(prior), room, _by_system(out))
-        return out
-
-    def loss(self, terms: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
-        """Over (candidate, fold): the sum of squares, but for a constant."""
-        out = np.zeros((len(coefficients), *self.vector.shape[:2]))
-        loops.add_losses(*self._systems(), terms, _by_system(coefficients), _by_system(out))
-        return out.sum(axis=-1)
-
-    def _systems(self) -> list[np.ndarray]:
-        return [x.reshape(-1, *x.shape[2:]) for x in self]
-
-
-def _by_system(values: np.ndarray) -> np.ndarray:
-    return values.reshape(*values.shape[:-2], -1)
-
-
-@dataclass
-class Prior:
-    """Prior variances: a fixed part, plus a chosen level of each kind's pattern over the terms."""
-
-    fixed: np.ndarray
-    patterns: dict[str, np.ndarray] = field(default_factory=dict)
-    least: Any = 0.0  # levels that need no evidence
-    chosen: Any = 0.0  # the patterns times their levels
-
-    @property
-    def levels(self) -> np.ndarray:
-        """Over (fit, term), perhaps with one row for all fits."""
-        return np.zeros((1, self.fixed.size)) + self.least + self.chosen
-
-    @property
-    def in_use(self) -> np.ndarray:
-        """The terms whose variance is not 0."""
-        return _in_use(self.fixed + self.levels)
-
-    def of(self, terms: np.ndarray) -> Prior:
-        """That of some terms, with nothing left to tune."""
-        return Prior(self.fixed[terms], {}, self.levels[:, terms])
-
-    def variances(self, terms: np.ndarray, levels: np.ndarray, lone: np.ndarray) -> np.ndarray:
-        """As `Equations.solve` takes them, given the variance of a lone estimate by (fit, cell)."""
-        return self.fixed[terms, None, None] + levels.mT[:, terms, :, None] * lone
-
-    def tune(
-        self, train: Equations, test: Equations, lone: np.ndarray, tie: float, skip: str = ""
-    ) -> None:
-        """Raise each kind's level in turn, by the loss on folds that a fit did not see."""
-        self.chosen, reached = 0.0, dict.fromkeys(self.patterns, 0)
-        for kind in [*self.patterns, *(kind for kind in REVISITED if kind in reached)]:
-            if kind == skip:
-                continue
-            pattern, rises = self.patterns[kind], LEVELS[reached[kind] :] - LEVELS[reached[kind]]
-            levels = self.levels + rises[:, None, None] * pattern
-            terms = _in_use(self.fixed + levels[0] + pattern)
-            losses = np.empty((0, len(test.vector)))
-            for some in levels[:4], levels[4:]:  # the rest only while the loss still falls
-                if some.size and (not losses.size or losses.sum(axis=1).argmin() > 1):
-                    tried = train.solve(terms, self.variances(terms, some, lone))
-                    losses = np.concatenate([losses, test.loss(terms, tried)])
-            if best := surest(losses, tie):
-                self.chosen = self.chosen + rises[best] * pattern
-                reached[kind] += best
-
-    def solve(self, train: Equations, lone: np.ndarray) -> np.ndarray:
-        """The coefficients."""
-        coefficients = np.zeros(train.vector.shape)
-        if (terms := self.in_use).size:
-            (solved,) = train.solve(terms, self.variances(terms, self.levels[None], lone))
-            coefficients[..., terms] = solved.transpose(1, 2, 0)
-        return coefficients
-
-
-def _in_use(variances: np.ndarray) -> np.ndarray:
-    return variances.any(axis=0).nonzero()[0]
 
 
 class Step(NamedTuple):

@@ -17,7 +17,7 @@ from torch.nn.functional import silu
 
 from xvarscale.distributions import Distribution
 from xvarscale.distributions.warped import warp
-from xvarscale.methods.emos.shrinkage import GAP, surest
+from xvarscale.methods.emos.held_out import GAP, surest
 from xvarscale.methods.network.perceptron import CODE, HIDDEN, LIMITS, NETWORKS, Correction, forward
 from xvarscale.methods.network.sampling import FAR, Sample, Sites
 
