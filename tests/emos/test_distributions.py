@@ -6,6 +6,7 @@ import xarray as xr
 from scipy.stats import norm
 
 import xvarscale
+from xvarscale.distributions import DISTRIBUTIONS
 
 LEVELS = norm.cdf(np.linspace(-7, 7, 4001))
 WEIGHTS = np.gradient(LEVELS)
@@ -59,3 +60,8 @@ def test_members_are_quantiles_in_the_raw_order(data):
     order = np.argsort(data.x.values, axis=0, kind="stable")
     np.testing.assert_allclose(np.take_along_axis(members, order, 0), quantiles, rtol=1e-6)
     np.testing.assert_array_equal(data.chunk(time=7).varscale.rescale(model).x, members)
+
+
+def test_whole_numbers_serve_as_location_and_scale():
+    forecast = DISTRIBUTIONS["normal"](np.array([2]), np.array([3]))
+    np.testing.assert_allclose(forecast.cdf(np.array([1])), norm.cdf(1, 2, 3), atol=1e-6)

@@ -290,3 +290,12 @@ def test_real_seasonal_rain_adds_up_again(real_data):
     np.testing.assert_allclose(daily.e.sum("time"), data.e[-1])
     november = daily.varscale.aggregate("month").sel(forecastMonth=1)
     np.testing.assert_allclose(november.tp, data.tp.sel(time="1981-12-01"), rtol=0.01)
+
+
+@pytest.mark.parametrize("dim", ["time", "step", "number", "x"])
+@pytest.mark.parametrize("call", [("deaccumulate",), ("aggregate", "day"), ("lagged", 1)])
+def test_an_empty_selection_is_refused_by_name(call, dim):
+    empty = totals(forecast([12, 24, 36, 48])).isel({dim: []})
+    for data in empty, empty.chunk():
+        with pytest.raises(ValueError, match=f"'tp' has no values, as its dims \\['{dim}'\\]"):
+            getattr(data.varscale, call[0])(*call[1:])

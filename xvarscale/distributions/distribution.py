@@ -102,7 +102,7 @@ class Distribution:
         distance = to_power(x, self.power, self.origin) - self.location
         if self._lacks_spread:
             return np.where((distance == 0) & (self.scale == 0), np.inf, distance / self.scale)
-        return np.divide(distance, self.scale, out=distance)
+        return distance / self.scale
 
     def cdf(self, x: Any) -> np.ndarray:
         """P(X ≤ x)."""

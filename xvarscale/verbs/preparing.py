@@ -95,6 +95,9 @@ class Steps:
                 f"none of the dims {list(data.dims)} runs through the leads of one forecast, or "
                 "through time. Give the data their start and lead, or their time, as coordinates"
             )
+        for name in fields_along(data, dims[0]):
+            if empty := [dim for dim, size in data[name].sizes.items() if not size]:
+                raise ValueError(f"{name!r} has no values, as its dims {empty} are empty")
         hours = lead_in_hours(labels) if labels.dims_of(roles.lead) else None
         try:
             valid = forecast_times(labels, {})
