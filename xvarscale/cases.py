@@ -16,6 +16,7 @@ Either = TypeVar("Either", bound=xr.Dataset | xr.DataArray)  # which also takes 
 UNNAMED = "forecast"  # the name given to a DataArray that has none
 CALIBRATED = "varscale_calibrated"  # the attribute that marks an output, and names the method
 NEVER_WRITTEN = 9.969209968386869e36  # netCDF's default fill, exact in float32 and float64
+DATA_LIMIT = NEVER_WRITTEN / 2  # one comparison with this rules out NaN, infinity and that fill
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 import xarray as xr
 
-from xvarscale.cases import NEVER_WRITTEN
+from xvarscale.cases import DATA_LIMIT
 from xvarscale.conventions.coordinates import chunk_count, read
 from xvarscale.conventions.roles import TABLE
 from xvarscale.io.chunking import streamed
@@ -51,7 +51,7 @@ def course(array: xr.DataArray, dim: Hashable, order: xr.Variable | None = None)
     series = np.concatenate(list(_some_series(array, dim)), axis=1, dtype=np.float64)
     if order is not None and order.dims == (dim,):
         series = series[np.argsort(read(order)[:_STEPS])]
-    steps = np.diff(np.where(np.abs(series) < NEVER_WRITTEN / 2, series, np.nan), axis=0)
+    steps = np.diff(np.where(np.abs(series) < DATA_LIMIT, series, np.nan), axis=0)
     rises, falls = steps[steps > 0], -steps[steps < 0]
     if falls.sum() <= _PACKING_NOISE * rises.sum():
         return "totals" if rises.size >= _ENOUGH_RISES else None

@@ -141,14 +141,15 @@ def _take(data: np.ndarray, picks: Sequence[np.ndarray], dtype: np.dtype) -> np.
 
 
 def _take_rows(data: np.ndarray, picks: Sequence[np.ndarray]) -> np.ndarray:
-    """Pick point by point only along the dims that need it. The others, as of cells, go whole."""
+    """Pick point by point only along the dims that need it. The others, as of cells, go whole.
+
+    From (time, cell), a pick of times by (start, lead) takes rows of cells: (start, lead, cell).
+    A ``dim`` is an axis of the data, and its span holds the axes of the result that its pick has.
+    """
     spans = [_spans(pick) for pick in picks]
     used = [axis for span in spans for axis in span]
-    cuts = {
-        dim: cut
-        for dim, span in enumerate(spans)
-        if len(span) == 1 == used.count(span[0]) and (cut := _as_slice(picks[dim]))
-    }
+    alone = [dim for dim, span in enumerate(spans) if len(span) == 1 and used.count(span[0]) == 1]
+    cuts = {dim: cut for dim in alone if (cut := _as_slice(picks[dim]))}
     whole = [spans[dim][0] for dim in cuts]
     points = [
         np.maximum(x, 0).squeeze(tuple(whole)) for dim, x in enumerate(picks) if dim not in cuts

@@ -15,7 +15,7 @@ from xvarscale.align.gather import Chunks, Positions, arranged, gather, narrowed
 from xvarscale.align.labels import Matcher
 from xvarscale.align.time_matching import TIMELESS, is_laid_out_alike, match_times
 from xvarscale.align.times import UnknownTimeError, Valid
-from xvarscale.cases import NEVER_WRITTEN
+from xvarscale.cases import DATA_LIMIT
 from xvarscale.conventions.coordinates import (
     Labels,
     chunk_count,
@@ -302,10 +302,10 @@ def _reduce_block(
     edges, lengths = runs[block_id[0]]
     dtype = np.float32 if block.dtype == np.float32 else np.float64
     records = np.ascontiguousarray(block, dtype).reshape(len(block), -1)
-    sign = -1.0 if statistic == "minimum" else 1.0
+    sign = -1.0 if statistic == "minimum" else 1.0  # min x = −max(−x)
     weights = lengths / lengths.min() if statistic == "mean" else np.full(len(block), sign)
     values = np.empty((len(edges), records.shape[1]))
-    reduce_runs(records, edges, weights, statistic in ("sum", "mean"), NEVER_WRITTEN / 2, values)
+    reduce_runs(records, edges, weights, statistic in ("sum", "mean"), DATA_LIMIT, values)
     if statistic == "mean":
         values /= np.diff(np.append(0, weights.cumsum())[edges])
     elif statistic == "minimum":

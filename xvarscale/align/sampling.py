@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from xvarscale.cases import NEVER_WRITTEN
+from xvarscale.cases import DATA_LIMIT
 from xvarscale.io.chunking import CEILING_BYTES
 
 POINT = "varscale_point"
@@ -76,5 +76,5 @@ def _weigh(
     fields = np.ascontiguousarray(block, _float(block.dtype))
     fields = fields.reshape(-1, math.prod(block.shape[kept:]))
     out = np.empty((len(fields), len(corners)), fields.dtype)
-    weigh_corners(fields, corners, weights, points, NEVER_WRITTEN / 2, out)
+    weigh_corners(fields, corners, weights, points, DATA_LIMIT, out)
     return out.reshape(*block.shape[:kept], *[1] * (block.ndim - kept - 1), len(corners))

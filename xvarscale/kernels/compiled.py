@@ -26,7 +26,7 @@ def _say_why_it_waits() -> None:
     """Only where someone is watching: a scheduled job that succeeds stays silent."""
     is_notebook = "ipykernel" in sys.modules
     if is_notebook or (sys.stderr and sys.stderr.isatty()):
-        message = "xvarscale: compiling for this machine, which takes a few seconds and is kept."
+        message = "xvarscale: compiling for first use (some seconds); later runs reuse the result."
         print(message, file=sys.stdout if is_notebook else sys.stderr)
 
 

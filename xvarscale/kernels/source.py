@@ -23,7 +23,7 @@ class Reader(NamedTuple):
     """A `Source` as kernels see it."""
 
     values: Members  # or the means
-    has_members: bool | None  # never False, so that its type tells
+    has_members: bool | None  # never False: numba leaves out the code that a None rules out
     spread: Operand | None
     size: Operand
     ensemble_size: int
@@ -79,7 +79,7 @@ class Source:
             spread = tiling.operand(readable(self.spread))
         return Reader(
             values,
-            spread is None or None,
+            True if spread is None else None,
             spread,
             tiling.optional(self.size),
             self.ensemble_size,

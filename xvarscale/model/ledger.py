@@ -262,22 +262,22 @@ def without_used(cases: Cases, layout: Layout, ledger: Ledger) -> Cases:
     return replace(cases, observed=cases.observed.where(~is_used))
 
 
-class _Block(NamedTuple):
+class _Patterns(NamedTuple):
     pattern: np.ndarray  # over the dims of the starts
     bits: list[bytes]
     places: tuple[int, ...]
 
 
-def used_in_block(block: Block, sums: Partial, time_axes: list[int]) -> _Block:
+def used_in_block(block: Block, sums: Partial, time_axes: list[int]) -> _Patterns:
     """The distinct patterns of the cases behind a block's ``sums``."""
     times = tuple(block.shape[axis] for axis in time_axes)
     places = tuple(size for axis, size in enumerate(block.shape) if axis not in time_axes)
     if not (missing := np.sum(sums.sums.get("n_missing", 0))):
-        return _Block(np.zeros(times, int), [_all_used(math.prod(places))], places)
+        return _Patterns(np.zeros(times, int), [_all_used(math.prod(places))], places)
     mask = np.moveaxis(_usable(block, missing), time_axes, range(len(times)))
     rows, found = np.packbits(mask.reshape(math.prod(times), -1), axis=1), dict[bytes, int]()
     pattern = [found.setdefault(row.tobytes(), len(found)) for row in rows]
-    return _Block(np.reshape(pattern, times), [zlib.compress(row, 1) for row in found], places)
+    return _Patterns(np.reshape(pattern, times), [zlib.compress(row, 1) for row in found], places)
 
 
 @functools.lru_cache(maxsize=16)

@@ -23,7 +23,7 @@ from xvarscale.align.intervals import (
     timing_of,
     with_interval,
 )
-from xvarscale.cases import NEVER_WRITTEN
+from xvarscale.cases import DATA_LIMIT
 from xvarscale.conventions import calendars
 from xvarscale.conventions.roles import find_realization
 from xvarscale.io.chunking import TARGET_BYTES, block_shape, read_in_chunks
@@ -214,7 +214,7 @@ def _subtract(
         return np.ascontiguousarray(values, shares.dtype).reshape(shape)
 
     totals, first = as_series(block), edges[block_id[axis] if block_id else 0]
-    out, limits = np.empty_like(totals), np.array([floor, NEVER_WRITTEN / 2], shares.dtype)
+    out, limits = np.empty_like(totals), np.array([floor, DATA_LIMIT], shares.dtype)
     subtract_earlier(
         totals, totals if before is None else as_series(before), shares[first:], *limits, out
     )

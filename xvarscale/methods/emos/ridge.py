@@ -91,6 +91,10 @@ class Prior:
         self, train: Equations, test: Equations, lone: np.ndarray, tie: float, skip: str = ""
     ) -> None:
         """Raise each kind's level in turn, by the loss on folds that a fit did not see."""
+
+        def losses_at(levels: np.ndarray, terms: np.ndarray) -> np.ndarray:
+            return test.loss(terms, train.solve(terms, self.variances(terms, levels, lone)))
+
         self.chosen, reached = 0.0, dict.fromkeys(self.patterns, 0)
         for kind in [*self.patterns, *(kind for kind in REVISITED if kind in reached)]:
             if kind == skip:
@@ -98,11 +102,9 @@ class Prior:
             pattern, rises = self.patterns[kind], LEVELS[reached[kind] :] - LEVELS[reached[kind]]
             levels = self.levels + rises[:, None, None] * pattern
             terms = _in_use(self.fixed + levels[0] + pattern)
-            losses = np.empty((0, len(test.vector)))
-            for some in levels[:4], levels[4:]:  # the rest only while the loss still falls
-                if some.size and (not losses.size or losses.sum(axis=1).argmin() > 1):
-                    tried = train.solve(terms, self.variances(terms, some, lone))
-                    losses = np.concatenate([losses, test.loss(terms, tried)])
+            losses = losses_at(levels[:4], terms)
+            if len(levels) > 4 and losses.sum(axis=1).argmin() > 1:  # the loss still falls
+                losses = np.concatenate([losses, losses_at(levels[4:], terms)])
             if best := surest(losses, tie):
                 self.chosen = self.chosen + rises[best] * pattern
                 reached[kind] += best
