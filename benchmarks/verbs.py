@@ -101,7 +101,7 @@ def rows(megabytes):
             "accessor": lambda call=call: call(xvarscale.open_archive("t2m.nc")).compute(),
             "command": partial(execute, [*COMMAND, *line.split()]),
         }
-        floor, accessor, command = best_times(rivals, repeats=1).values()
+        floor, accessor, command = best_times(rivals, repeats=3).values()
         yield job, f"{megabytes:g}", f"{accessor:.2f}", f"{accessor / floor:.1f}×", f"{command:.2f}"
 
 
