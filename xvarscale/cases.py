@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -132,3 +132,8 @@ def check_raw(forecast: Forecast) -> None:
             f"{forecast.name!r} is already calibrated. Use the raw forecast, or delete its "
             f"attribute {CALIBRATED!r} if you do mean to calibrate it twice."
         )
+
+
+def empty_dims(sizes: Mapping[Hashable, int]) -> list[Hashable]:
+    """The dims of length 0, as a selection that matches nothing leaves them."""
+    return [dim for dim, size in sizes.items() if not size]

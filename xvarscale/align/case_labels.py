@@ -14,7 +14,7 @@ from xvarscale.align.times import (
     given_times,
     with_valid_times_at_hand,
 )
-from xvarscale.cases import Cases, Forecast
+from xvarscale.cases import Cases, Forecast, empty_dims
 from xvarscale.conventions.coordinates import OWN_SCALARS, Labels, collapsed, read
 from xvarscale.conventions.roles import TABLE
 
@@ -61,7 +61,7 @@ def study(
     values, owner, member = forecast.values, f"forecast {forecast.name!r}", forecast.realization
     labels = Labels.of(values, owner)
     cases = expanded = labels.without([member])
-    if empty := [dim for dim, size in cases.sizes.items() if not size]:
+    if empty := empty_dims(cases.sizes):
         raise ValueError(f"{owner} has no cases, as its dims {empty} are empty; select some")
     sample, feature = split_dims(cases, sample, feature)
     valid = _valid_times(forecast, labels, valid_time)

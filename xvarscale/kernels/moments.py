@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from xvarscale.cases import NEVER_WRITTEN
+from xvarscale.cases import DATA_LIMIT, NEVER_WRITTEN
 from xvarscale.kernels.compiled import driver, step
 from xvarscale.kernels.source import NegativeSpreadError, Reader, Source
 from xvarscale.kernels.staging import fetch
@@ -22,7 +22,7 @@ from xvarscale.kernels.tiles import (
     tile_start,
 )
 
-HIDES_NO_GAP = NEVER_WRITTEN**2 / 4  # a sum of squares below this holds no missing value
+HIDES_NO_GAP = DATA_LIMIT**2  # a sum of squares below this holds no missing value
 LONG_PASS, SHORT_PASS = 12, 4  # members read side by side: one at a time leaves the bus idle
 
 # `read_moments` leaves its results in the first three work rows.

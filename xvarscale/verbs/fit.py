@@ -17,7 +17,7 @@ from xvarscale.align.intervals import summing_of
 from xvarscale.align.labels import align_to
 from xvarscale.align.periods import training_periods
 from xvarscale.align.predictors import find_fields, with_predictors
-from xvarscale.cases import Cases
+from xvarscale.cases import Cases, empty_dims
 from xvarscale.engine import Block, Sums, Totals, as_moments, side_by_side, sum_cases, tally
 from xvarscale.engine.deferred import later, warn
 from xvarscale.kernels.sums import Partial, accumulate, complete
@@ -148,7 +148,7 @@ def prepare(
 ) -> tuple[Cases, Settings]:
     """One variable's cases with their weights and groups, and the settings of any method."""
     forecast, values = cases.forecast, cases.forecast.values
-    if empty := [dim for dim, size in values.sizes.items() if not size]:
+    if empty := empty_dims(values.sizes):
         raise ValueError(f"{forecast.name!r} has no usable case: {empty} has length 0.")
     cases = with_groups(with_weights(without_repeats(cases), weights), groupby, window)
     return cases, Settings(

@@ -12,7 +12,7 @@ import xarray as xr
 
 from xvarscale.align.intervals import EDGES, in_milliseconds, lead_in_hours
 from xvarscale.align.times import UnknownTimeError, decoded, forecast_times
-from xvarscale.cases import UNNAMED
+from xvarscale.cases import UNNAMED, empty_dims
 from xvarscale.conventions.coordinates import Labels
 from xvarscale.conventions.roles import find_realization, with_labels
 from xvarscale.io.decoding import RANGE_KEYS, readable
@@ -96,7 +96,7 @@ class Steps:
                 "through time. Give the data their start and lead, or their time, as coordinates"
             )
         for name in fields_along(data, dims[0]):
-            if empty := [dim for dim, size in data[name].sizes.items() if not size]:
+            if empty := empty_dims(data[name].sizes):
                 raise ValueError(f"{name!r} has no values, as its dims {empty} are empty")
         hours = lead_in_hours(labels) if labels.dims_of(roles.lead) else None
         try:
